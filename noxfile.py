@@ -84,6 +84,14 @@ def chaos(session: nox.Session) -> None:
 
 
 @nox.session
+def ha(session: nox.Session) -> None:
+    """The same over three daemons and a PostgreSQL primary that fails over. Then time a cluster."""
+    session.install("--quiet", ".[dev]")
+    session.run("python", "-m", "tools.chaos", "--cluster", "--kills", "20", *session.posargs)
+    session.run("python", "-m", "tools.cluster_load")
+
+
+@nox.session
 def scale(session: nox.Session) -> None:
     """Time a large repository and a large store, and soak the daemon with 10,000 turns."""
     session.install("--quiet", ".[dev]")

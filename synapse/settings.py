@@ -17,8 +17,10 @@ from synapse.statedir import config_dir
 
 MAX_FILE_BYTES = 256 * 1024
 PROJECT_FILE = Path(".synapse/config.toml")
+DATABASE_VARIABLE = "SYNAPSE_DATABASE_URL"
 
 Name = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*\Z")]
+PathText = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*\Z")]
 
 
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -43,7 +45,7 @@ class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 class SandboxSettings(Struct, frozen=True, forbid_unknown_fields=True):
     network: bool = False
-    writable: tuple[Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*\Z")], ...] = ()
+    writable: tuple[PathText, ...] = ()
 
 
 class BudgetSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -56,6 +58,11 @@ class WebhookSettings(Struct, frozen=True, forbid_unknown_fields=True):
     content: bool = False
 
 
+class ClusterSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    pepper_file: PathText | None = None
+    workspaces: tuple[PathText, ...] = ()
+
+
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     model: Name | None = None
     mode: Mode = "workspace"
@@ -66,6 +73,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     budget: BudgetSettings = BudgetSettings()
     webhooks: dict[Name, WebhookSettings] = {}
     server: ServerSettings = ServerSettings()
+    cluster: ClusterSettings = ClusterSettings()
 
 
 class ProjectSettings(Struct, frozen=True):
@@ -83,10 +91,13 @@ def load_global_settings() -> Settings:
     return _merge(_read(global_settings_path()), _environment())
 
 
-def load_project_settings(workspace: Path, trusted: str | None = None) -> ProjectSettings:
-    """`trusted` is the fingerprint that the user has agreed to."""
-    user, project = _read(global_settings_path()), _read(workspace / PROJECT_FILE)
-    for table in project.keys() & {"server", "webhooks"}:
+def load_project_settings(workspace: Path, trusted: str | None = None, seen: str | None = None) -> ProjectSettings:
+    """`trusted` is the fingerprint that the user has agreed to. `seen` stands for a file that is out of reach."""
+    user, project = (
+        _read(global_settings_path()),
+        msgspec.json.decode(seen) if seen else _read(workspace / PROJECT_FILE),
+    )
+    for table in project.keys() & {"cluster", "server", "webhooks"}:
         raise SettingsError(f"{workspace / PROJECT_FILE}: [{table}] belongs in {global_settings_path()}")
     base = _merge(user)
     requested = {key: value for key, value in project.items() if not _is_harmless(key, value, base)}
@@ -96,6 +107,15 @@ def load_project_settings(workspace: Path, trusted: str | None = None) -> Projec
     if "mcp" in taken:
         taken["mcp"] = {name: {"cwd": str(workspace)} | server for name, server in taken["mcp"].items()}
     return ProjectSettings(_merge(user, taken, _environment()), ignored, requested, fingerprint)
+
+
+def project_file_as_json(workspace: Path) -> str:
+    return msgspec.json.encode(_read(workspace / PROJECT_FILE)).decode()
+
+
+def database_url() -> str:
+    """Empty, unless this daemon is a node of a cluster."""
+    return os.environ.get(DATABASE_VARIABLE, "").strip()
 
 
 def _is_harmless(key: str, value: Any, user: Settings) -> bool:

@@ -47,6 +47,11 @@ class StateDir:
         return self.path / "pepper"
 
     @property
+    def node_name(self) -> Path:
+        """What a cluster knows this daemon by, across restarts."""
+        return self.path / "node-name"
+
+    @property
     def lock(self) -> Path:
         return self.path / "daemon.lock"
 

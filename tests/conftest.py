@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from tests.harness.http import open_api
 from tests.harness.model import serve_model
+from tests.harness.postgres import find_programs, run_postgres
 from tests.harness.receiver import open_receiver
 from tests.harness.talk import open_talk
 from tests.harness.world import APIS, PROGRAMS, World
@@ -20,12 +21,39 @@ def model():
         yield model
 
 
+def pytest_generate_tests(metafunc):
+    """The tests of the store and the API run on both databases."""
+    marks = {mark.name for mark in metafunc.definition.iter_markers()}
+    if "both_stores" in marks and "sqlite_only" not in marks and "world" in metafunc.fixturenames:
+        metafunc.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not find_programs():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
+    with run_postgres(fsync="off", shared_buffers="32MB") as [server]:
+        yield server
+
+
 @pytest.fixture
-def world(tmp_path, model, monkeypatch):
+def new_database(postgres):
+    yield postgres.url(name := postgres.new_database())
+    postgres.sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def database_url(request):
+    return request.getfixturevalue("new_database") if getattr(request, "param", None) == "postgres" else None
+
+
+@pytest.fixture
+def world(tmp_path, model, database_url, monkeypatch):
     for name in os.environ:
         if name.startswith(("SYNAPSE_", "OPENAI_", "ANTHROPIC_", "XDG_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
     world = World(tmp_path.resolve(), model)
+    world.env |= {"SYNAPSE_DATABASE_URL": database_url} if database_url else {}
     for name, value in world.env.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("PATH", str(PROGRAMS), prepend=os.pathsep)  # as in an activated environment

@@ -8,6 +8,7 @@ import trio
 from synapse.cli.attach import Place
 from synapse.cli.command import daemon_command
 from synapse.cli.terminal import tell
+from synapse.settings import database_url
 from synapse.statedir import resolved_catalog_path
 
 
@@ -20,5 +21,7 @@ async def backup(place: Place, file: Path) -> None:
 
     if place.url:
         raise click.UsageError("Run this on the daemon's own machine, without --url.")
+    if database_url():
+        raise click.UsageError("The store is in PostgreSQL. Back it up with pg_dump, or by archiving its log.")
     await trio.to_thread.run_sync(back_up, resolved_catalog_path(place.state_dir), file.absolute())
     tell(f"Saved {file.stat().st_size:,} bytes in {file}.")

@@ -19,7 +19,7 @@ from synapse.cli.command import (
 )
 from synapse.cli.terminal import printable, styled
 from synapse.client import SynapseError, wire
-from synapse.contract.health import Health, ResourceReport
+from synapse.contract.health import Health, Node, ResourceReport
 from synapse.settings import PROJECT_FILE, ProjectSettings, global_settings_path, load_project_settings
 
 _COLOURS = {"ready": "green", "degraded": "yellow", "unavailable": "red"}
@@ -29,6 +29,7 @@ class Report(Struct):
     setup: dict[str, str]
     capabilities: list[Health] = []
     resources: list[ResourceReport] = []
+    nodes: list[Node] = []
 
 
 @click.command()
@@ -62,7 +63,7 @@ async def doctor(place: Place, workspace: Path, as_json: bool) -> int:
         running = f"running, version {diagnosis.version}"
         report.setup["daemon"] = "not running; each command hosts its own" if attachment.hosted else running
         report.capabilities += diagnosis.capabilities
-        report.resources = diagnosis.resources
+        report.resources, report.nodes = diagnosis.resources, diagnosis.nodes
     except SynapseError as error:
         report.capabilities.append(Health("daemon", "unavailable", str(error), "Correct that, and run doctor again."))
     (print_json if as_json else _print)(report)
@@ -95,6 +96,13 @@ def _print(report: Report) -> None:
         rows.append((health.capability, styled(health.state, fg=_COLOURS[health.state]), printable(health.detail)))
         rows += [("", "", printable(line)) for line in (health.advice or "").splitlines()]
     print_table(rows, "  ")
+    if report.nodes:
+        click.echo(styled("\nNodes", bold=True))
+        nodes = [
+            (printable(each.name), printable(each.version), f"{each.runs} of {each.max_runs}", str(each.projects))
+            for each in report.nodes
+        ]
+        print_table([("NAME", "VERSION", "RUNS", "PROJECTS"), *nodes], "  ")
     if report.resources:
         click.echo(styled("\nResources", bold=True))
         rows = [(each.name, each.owner, each.state) for each in report.resources]

@@ -29,6 +29,7 @@ COMMANDS = (
     "acp",
     "mcp",
     "backup",
+    "migrate",
     "doctor",
 )
 

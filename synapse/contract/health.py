@@ -26,3 +26,14 @@ class ResourceReport(Struct):
     stop_timeout_s: float
     cleanup: str | None
     recovery: str
+
+
+class Node(Struct):
+    """A daemon of a cluster."""
+
+    name: str
+    version: str
+    started_at_ms: int
+    runs: int
+    max_runs: int  # 0 for a command that hosts a daemon, which takes no work from the others
+    projects: int  # that it reaches

@@ -11,7 +11,9 @@ import trio
 from synapse.contract.errors import SettingsError, StoreError, SynapseError
 from synapse.contract.values import clip, now_us
 from synapse.contract.wire.unattended import Delivery
+from synapse.runtime.placement import Placement
 from synapse.store.announcements import Announcement, Announcements
+from synapse.store.log import ANNOUNCED
 from synapse.tasks import Signal, open_background
 
 log = logging.getLogger(__name__)
@@ -62,7 +64,26 @@ class Dispatcher:
             raise StoreError("a delivery could not be recorded")
         return delivery
 
-    async def start(self, nursery: trio.Nursery) -> None:
+    async def run(self, placement: Placement, task_status: trio.TaskStatus[None]) -> None:
+        """Only on the node that leads."""
+        placement.on(ANNOUNCED, (stored := self._announced.store.announcer.stored).notify)
+        for consumer in self._consumers.values() if not placement.leads else ():
+            for lane in consumer.lanes(self._get(consumer.uses)):  # a new one must not miss what comes before a leader
+                self._announced.begin(consumer.name, lane)
+        while True:
+            try:
+                async with open_background() as nursery:
+                    if leads := placement.leads:
+                        await self._start(nursery)
+                    task_status.started()
+                    task_status = trio.TASK_STATUS_IGNORED
+                    while placement.leads == leads:
+                        await stored.wait()
+            except StoreError:
+                await trio.sleep(RETRY_DELAYS_S[0])
+            self._workers, self._busy, self._failures, self._is_started = {}, set(), {}, False
+
+    async def _start(self, nursery: trio.Nursery) -> None:
         async def listen() -> None:
             while True:
                 await self._announced.store.announcer.stored.wait()
@@ -146,11 +167,11 @@ class Dispatcher:
 
 @asynccontextmanager
 async def open_dispatcher(
-    announced: Announcements, consumers: Sequence[Consumer], get: Callable[[type], Any]
+    announced: Announcements, consumers: Sequence[Consumer], get: Callable[[type], Any], placement: Placement
 ) -> AsyncIterator[Dispatcher]:
     announced.store.announcer.kinds = frozenset().union(*(each.kinds for each in consumers))
     async with open_background() as nursery:
-        await (dispatcher := Dispatcher(announced, consumers, get)).start(nursery)
+        await nursery.start((dispatcher := Dispatcher(announced, consumers, get)).run, placement)
         yield dispatcher
         with trio.move_on_after(DRAIN_S):
             await dispatcher.drain()

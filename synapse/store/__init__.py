@@ -1,1 +1,1 @@
-"""The catalog and the event log. The SQL is portable; `sqlite.py` holds all that is SQLite's own."""
+"""The catalog and the event log. The SQL is portable; `sqlite.py` and `postgres.py` hold what is each one's own."""

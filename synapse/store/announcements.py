@@ -47,6 +47,10 @@ class Announcements:
     async def cursors(self, consumer: str) -> dict[str, int]:
         return dict(await self.store.select("SELECT lane, position FROM cursors WHERE consumer = ?", consumer))
 
+    def begin(self, consumer: str, lane: str) -> None:
+        sql = "INSERT INTO cursors SELECT ?, ?, COALESCE(MAX(position), 0) FROM announcements WHERE TRUE"
+        self.store.write(f"{sql} ON CONFLICT DO NOTHING", consumer, lane)
+
     def move(self, consumer: str, lane: str, position: int) -> None:
         sql = """INSERT INTO cursors VALUES (?, ?, ?)
             ON CONFLICT (consumer, lane) DO UPDATE SET position = excluded.position"""

@@ -12,14 +12,15 @@ from synapse.contract.events import Actor, Event, Fragment, Payload, TurnFailed,
 from synapse.contract.runs import Run, next_status
 from synapse.contract.values import now_us, today
 from synapse.store import queries
+from synapse.store.database import Database, Statement
 from synapse.store.queries import EVENT_OVERHEAD, StoredSession
-from synapse.store.rows import INSERT_EVENT, save_runs, save_session
-from synapse.store.sqlite import Database, Statement
+from synapse.store.rows import INSERT_EVENT, SessionRow, save_runs, save_session
 from synapse.store.writer import Writer
 from synapse.tasks import Signal
 
 TAIL_BYTES = 16 * 1024  # beyond the latest commit; a reader further behind than this reads the store
 PAGE_BYTES = 896 * 1024
+ANNOUNCED = "announced"
 
 _INSERT_EVENT = f"{INSERT_EVENT} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
@@ -48,7 +49,44 @@ class _Unwritten:
     later_text: list[str]  # of the deltas that joined this one while it waited
 
 
-class SessionLog:
+class StoredLog:
+    """The side that readers see: a short tail in memory, with the store behind it."""
+
+    def __init__(self, database: Database, row: SessionRow, latest_sequence: int) -> None:
+        self._database, self.row = database, row
+        self.appended = self.stored = latest_sequence
+        self.error: ServiceError | None = None
+        self.closed = False
+        self.changed = Signal()
+        self._tail: deque[Event] = deque()
+        self._tail_bytes = 0
+
+    async def read(self, after: int, limit: int) -> list[Event]:
+        """Stored events after a cursor, a frame's worth at most. From the tail, this never yields."""
+        if after >= self.stored:
+            return []
+        if self._tail and self._tail[0].sequence <= after + 1 and self._tail_bytes <= PAGE_BYTES:
+            unread = list(takewhile(lambda event: event.sequence > after, reversed(self._tail)))
+            return unread[::-1][:limit]
+        session_id, through = self.row.id, self.stored
+        return await self._database.read(
+            lambda db: queries.events_between(db, session_id, after, through, limit, PAGE_BYTES)
+        )
+
+    def drop_tail(self) -> None:
+        self._tail.clear()
+        self._tail_bytes = 0
+
+    def extend(self, stored: list[Event]) -> None:
+        while self._tail_bytes > TAIL_BYTES:
+            self._tail_bytes -= len(self._tail.popleft().payload) + EVENT_OVERHEAD
+        for event in stored:
+            self._tail.append(event)
+            self._tail_bytes += len(event.payload) + EVENT_OVERHEAD
+        self.stored = stored[-1].sequence
+
+
+class SessionLog(StoredLog):
     """If a commit fails, memory is ahead of the disk for good: the log breaks, and must be loaded anew."""
 
     def __init__(
@@ -59,20 +97,14 @@ class SessionLog:
         stored: StoredSession,
         on_break: Callable[[], None],
     ):
-        self._database, self._writer, self._on_break = database, writer, on_break
-        self.row, self._announcer = stored.row, announcer
+        super().__init__(database, stored.row, stored.latest_sequence)
+        self._writer, self._announcer, self._on_break = writer, announcer, on_break
         self._beside: list[Statement] = []  # what commits with the events
-        self.appended = self.stored = stored.latest_sequence
         self.turn_lengths: dict[str, int] = {}  # the latest turn_sequence of each unfinished Run
-        self.error: StoreError | None = None
-        self.closed = False
-        self.changed = Signal()
         self._unwritten: list[_Unwritten] = []
         self._changed_runs: dict[str, Run] = {}
         self._row_changed = self._queued = False
         self._committing: list[Event] = []
-        self._tail: deque[Event] = deque()
-        self._tail_bytes = 0
 
     def append(self, run: Run, payload: Payload, actor: Actor | None = None) -> None:
         """Add an event. The Run row that it changes commits with it."""
@@ -104,6 +136,7 @@ class SessionLog:
         if payload.kind in self._announcer.kinds and not run.parent_id:
             facts = length, payload.kind, actor or payload.by, now, run.status, run.reason
             self._beside.append((_ANNOUNCE, [(self.row.project_id, run.id, *facts)]))
+            self._writer.wake(ANNOUNCED)
 
     def save_row(self) -> None:
         self._queue()
@@ -118,27 +151,18 @@ class SessionLog:
                 raise self.error
             await self.changed.wait()
 
-    async def read(self, after: int, limit: int) -> list[Event]:
-        """Stored events after a cursor, a frame's worth at most. From the tail, this never yields."""
-        if after >= self.stored:
-            return []
-        if self._tail and self._tail[0].sequence <= after + 1 and self._tail_bytes <= PAGE_BYTES:
-            unread = list(takewhile(lambda event: event.sequence > after, reversed(self._tail)))
-            return unread[::-1][:limit]
-        session_id, through = self.row.id, self.stored
-        return await self._database.read(
-            lambda db: queries.events_between(db, session_id, after, through, limit, PAGE_BYTES)
-        )
-
-    def drop_tail(self) -> None:
-        self._tail.clear()
-        self._tail_bytes = 0
-
     def close(self) -> None:
         """Take no more writes. Those already queued still commit, and readers still get them."""
         self.closed = True
         self._on_break = lambda: None  # or the session, which owns this, would wait for the cycle collector
         self.changed.notify()
+
+    def fail(self, error: ServiceError) -> None:
+        """Whoever writes or waits from now on gets the error."""
+        if not self.error:
+            self.error = error
+            self._on_break()
+            self.changed.notify()
 
     def _queue(self) -> None:
         if self.error:
@@ -148,6 +172,7 @@ class SessionLog:
         if not self._queued:
             self._queued = True
             self._writer.queue(self)
+            self._writer.wake(self.row.id)
 
     def take_writes(self) -> list[Statement]:
         self._queued = False
@@ -170,16 +195,10 @@ class SessionLog:
 
     def settle(self, error: StoreError | None) -> None:
         committed, self._committing = self._committing, []
-        if error and not self.error:
-            self.error = error
-            self._on_break()
+        if error:
+            self.fail(error)
         elif committed:
-            while self._tail_bytes > TAIL_BYTES:
-                self._tail_bytes -= len(self._tail.popleft().payload) + EVENT_OVERHEAD
-            for event in committed:
-                if event.kind in self._announcer.kinds:
-                    self._announcer.stored.notify()
-                self._tail.append(event)
-                self._tail_bytes += len(event.payload) + EVENT_OVERHEAD
-            self.stored = committed[-1].sequence
+            self.extend(committed)
+            if any(event.kind in self._announcer.kinds for event in committed):
+                self._announcer.stored.notify()
         self.changed.notify()

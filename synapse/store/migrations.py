@@ -6,7 +6,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             id TEXT PRIMARY KEY,
             path TEXT NOT NULL UNIQUE,
             created_us BIGINT NOT NULL,
-            trusted TEXT
+            trusted TEXT,
+            settings TEXT
         )""",
         """CREATE TABLE allowances (
             project_id TEXT NOT NULL,
@@ -36,6 +37,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             context_tokens BIGINT NOT NULL,
             context_size BIGINT,
             root_id BIGINT,
+            node TEXT,
             search_text TEXT NOT NULL,
             UNIQUE (project_id, thread_id)
         )""",
@@ -103,6 +105,14 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             peppers INTEGER NOT NULL,
             description TEXT NOT NULL
         )""",
+        """CREATE TABLE tickets (
+            digest TEXT PRIMARY KEY,
+            expires_us BIGINT NOT NULL,
+            credential_id TEXT,
+            taker TEXT
+        )""",
+        "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+        "INSERT INTO facts VALUES ('credentials', ''), ('peppers', '')",
         """CREATE TABLE audit (
             id BIGINT NOT NULL,
             is_read INTEGER NOT NULL,
@@ -168,5 +178,34 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             result TEXT NOT NULL
         )""",
         "CREATE INDEX receipts_by_age ON receipts (created_us)",
+        # The rest is a cluster's. All that a node has goes with its row.
+        """CREATE TABLE nodes (
+            id TEXT PRIMARY KEY,
+            name TEXT NOT NULL,
+            version TEXT NOT NULL,
+            started_us BIGINT NOT NULL,
+            max_runs INTEGER NOT NULL,
+            runs INTEGER NOT NULL,
+            expires_us BIGINT NOT NULL
+        )""",
+        "CREATE TABLE writers (node_id TEXT PRIMARY KEY REFERENCES nodes ON DELETE CASCADE, commits BIGINT NOT NULL)",
+        """CREATE TABLE reach (
+            project_id TEXT NOT NULL,
+            node_id TEXT NOT NULL REFERENCES nodes ON DELETE CASCADE,
+            PRIMARY KEY (project_id, node_id)
+        )""",
+        """CREATE TABLE claims (
+            project_id TEXT NOT NULL,
+            name TEXT NOT NULL,
+            node_id TEXT NOT NULL REFERENCES nodes ON DELETE CASCADE,
+            PRIMARY KEY (project_id, name)
+        )""",
+        """CREATE TABLE calls (
+            id TEXT PRIMARY KEY,
+            node_id TEXT NOT NULL REFERENCES nodes ON DELETE CASCADE,
+            asked_id TEXT NOT NULL,
+            request TEXT NOT NULL,
+            reply TEXT
+        )""",
     ),
 )

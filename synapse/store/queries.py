@@ -8,6 +8,7 @@ from msgspec import Struct
 from synapse.contract.events import Event
 from synapse.contract.runs import Run
 from synapse.contract.wire.unattended import DaySpent
+from synapse.store.database import Reader
 from synapse.store.rows import (
     EVENT_COLUMNS,
     RUN_COLUMNS,
@@ -17,7 +18,6 @@ from synapse.store.rows import (
     to_run,
     to_session,
 )
-from synapse.store.sqlite import Reader
 
 EVENT_OVERHEAD = 200  # bytes that an event takes beyond its payload, in a frame or in memory
 

@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from synapse.contract.events import Event, Usage
 from synapse.contract.runs import Mode, Plan, Run, Status, Undone, Worktree
 from synapse.contract.values import now_us
-from synapse.store.sqlite import Statement
+from synapse.store.database import Statement
 
 T = TypeVar("T")
 
@@ -21,6 +21,7 @@ class ProjectRow(Struct):
     path: str
     created_us: int
     trusted: str | None  # the fingerprint of the settings that the user agreed to
+    settings: str | None  # as a node last saw them, for those that cannot reach the folder
 
 
 class SessionRow(Struct):
@@ -45,6 +46,7 @@ class SessionRow(Struct):
     context_tokens: int = 0
     context_size: int | None = None
     root_id: int | None = None  # for a sub-agent's session: the user's, with which it is deleted
+    node: str | None = None  # the name of the one that it last worked on
 
     @classmethod
     def new(cls, project_id: str, thread_id: str) -> "SessionRow":

@@ -8,8 +8,8 @@ from msgspec import Struct
 from synapse.contract.events import ApprovalRequired, TurnQueued
 from synapse.contract.runs import TRANSITIONS, Run
 from synapse.contract.values import is_id
+from synapse.store.database import Reader
 from synapse.store.rows import EVENT_COLUMNS, to_event, to_run
-from synapse.store.sqlite import Reader
 
 _RUN_COLUMNS = ", ".join(f"runs.{name}" for name in Run.__struct_fields__)
 _SELECT = f"""SELECT runs.project_id, thread_id, title, path, {_RUN_COLUMNS}
@@ -54,6 +54,17 @@ def page(
         conditions["runs.id IN (SELECT id FROM runs WHERE ended_us IS NULL)"] = []
     order = "runs.created_us + 0" if id_prefix or status in TRANSITIONS else "runs.created_us"
     return _select(db, conditions, f"ORDER BY {order} DESC, runs.id DESC LIMIT {limit}")
+
+
+def latest_change(db: Reader, project_id: str, thread_id: str | None, *, undone: bool) -> PlacedRun | None:
+    """The latest that changed files: in that session, or else in the project's own folder."""
+    changed = "EXISTS (SELECT 1 FROM events WHERE run_id = runs.id AND is_delta = 0 AND kind = 'turn_changes')"
+    conditions: dict[str, list[object]] = {
+        "runs.project_id = ?": [project_id],
+        f"{changed} AND undone IS {'NOT' * undone} NULL": [],
+        **({"thread_id = ?": [thread_id]} if thread_id else {"worktree IS NULL": []}),
+    }
+    return next(iter(_select(db, conditions, "ORDER BY runs.created_us DESC LIMIT 1")), None)
 
 
 def question(db: Reader, run_id: str) -> ApprovalRequired:

@@ -9,6 +9,7 @@ from synapse.store.rows import to_column
 from synapse.store.store import Store
 
 KEPT_SLOTS = 1000  # for each schedule
+SCHEDULES = "schedules"
 
 
 class Definition(Struct, frozen=True):
@@ -33,6 +34,7 @@ class ScheduleTable:
 
     def add(self, row: ScheduleRow) -> None:
         self._store.write("INSERT INTO schedules VALUES (?, ?, ?, ?, ?)", *map(to_column, msgspec.structs.astuple(row)))
+        self._store.wake(SCHEDULES)
 
     def remove(self, row: ScheduleRow) -> None:
         self._store.write("DELETE FROM slots WHERE schedule_id = ?", row.id)
@@ -42,6 +44,7 @@ class ScheduleTable:
         """Unless something else has moved it since it was read."""
         sql = "UPDATE schedules SET next_us = ? WHERE id = ? AND COALESCE(next_us, 0) = ?"
         self._store.write(sql, next_us, row.id, row.next_us or 0)
+        self._store.wake(SCHEDULES)
         row.next_us = next_us
 
     def record(self, row: ScheduleRow, slot: Slot) -> None:

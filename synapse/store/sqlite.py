@@ -2,35 +2,32 @@
 
 import os
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
-from itertools import chain, groupby
-from operator import itemgetter
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    asynccontextmanager,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
 
 import trio
 
 from synapse.contract.errors import StoreError
+from synapse.contract.health import Health
+from synapse.store.database import NewerSchema, Reader, Statement, T, Topic, joined
 from synapse.store.migrations import MIGRATIONS
 
-T = TypeVar("T")
-Statement = tuple[str, Sequence[Sequence[object]]]  # SQL, and the rows of parameters to run it with
-
 READERS = 2
-ROWS_AT_ONCE = 32
 BUSY_TIMEOUT_S = 10  # only another program, such as a backup, can hold the write lock
 
 
-class NewerSchema(StoreError):
-    pass
+class Sqlite:
+    outage: StoreError | None = None
 
-
-class Reader(Protocol):
-    def execute(self, sql: str, parameters: Sequence[Any], /) -> Iterable[Any]: ...
-
-
-class Database:
     def __init__(self, path: Path, migrations: Sequence[Sequence[str]], connections: ExitStack) -> None:
         def connect(mode: str) -> sqlite3.Connection:
             return sqlite3.connect(
@@ -60,24 +57,33 @@ class Database:
             """
         )
         self._durable = True
-        self.damage: str | None = None
+        self._damage: str | None = None
         for number, steps in enumerate(migrations[version:], version + 1):
             self._commit([(sql, [()]) for sql in (*steps, f"PRAGMA user_version = {number}")], durable=True)
         self._readers = [connections.enter_context(closing(connect("ro"))) for _ in range(READERS + 1)]
         self._reading = trio.CapacityLimiter(READERS)
         self._writing = trio.CapacityLimiter(1)  # its own, so that busy tools never hold up a commit
 
+    def impatiently(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def health(self, failed_commit: StoreError | None) -> Health:
+        if self._damage:
+            return Health("store", "unavailable", self._damage, "Stop the daemon, and restore a backup.")
+        if failed_commit:
+            advice = "Check the free space and permissions of the state directory. No restart is needed."
+            return Health("store", "unavailable", str(failed_commit), advice)
+        return Health("store", "ready", "SQLite in WAL mode")
+
     async def read(self, query: Callable[[Reader], T]) -> T:
-        """Run `query` on one snapshot of the database."""
         return await self._watched(lambda: self._read(query), self._reading)
 
-    def read_at_once(self, query: Callable[[Reader], T]) -> T:
-        """For a few rows by an index, which take less time than the trip to a thread. No reader waits for a lock."""
+    async def read_small(self, query: Callable[[Reader], T]) -> T:
+        """It takes less time than the trip to a thread, and no reader waits for a lock."""
         with self._watching(), _translated():
             return self._read(query)
 
-    async def commit(self, statements: Iterable[Statement], *, durable: bool) -> None:
-        """Any commit survives the death of the process. A `durable` one survives a power cut too."""
+    async def commit(self, statements: Iterable[Statement], topics: Collection[Topic] = (), *, durable: bool) -> None:
         await self._watched(lambda: self._commit(statements, durable), self._writing)
 
     async def reclaim_space(self) -> None:
@@ -100,7 +106,7 @@ class Database:
             yield
         except StoreError as error:
             if getattr(error.__cause__, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                self.damage = str(error)
+                self._damage = str(error)
             raise
 
     def _read(self, query: Callable[[Reader], T]) -> T:
@@ -118,18 +124,8 @@ class Database:
             self._durable = durable
         with self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
-            for sql, parameters in _joined(statements):
+            for sql, parameters in joined(statements):
                 self._writer.execute(sql, parameters)
-
-
-def _joined(statements: Iterable[Statement]) -> Iterator[tuple[str, Sequence[object]]]:
-    """Like inserts that stand together become one. Each execution gives up the GIL, and waits long to get it back."""
-    for sql, group in groupby(statements, key=itemgetter(0)):
-        rows, (_, is_insert, one_row) = [row for _, rows in group for row in rows], sql.partition(" VALUES ")
-        size = ROWS_AT_ONCE if is_insert and not one_row.strip("(?, )") else 1
-        for start in range(0, len(rows), size):
-            part = rows[start : start + size]
-            yield sql + f", {one_row}" * (len(part) - 1), list(chain.from_iterable(part))
 
 
 @contextmanager
@@ -141,10 +137,10 @@ def _translated() -> Iterator[None]:
 
 
 @asynccontextmanager
-async def open_database(path: Path, migrations: Sequence[Sequence[str]] = MIGRATIONS) -> AsyncIterator[Database]:
+async def open_database(path: Path, migrations: Sequence[Sequence[str]] = MIGRATIONS) -> AsyncIterator[Sqlite]:
     with ExitStack() as connections:
         with _translated():
-            database = await trio.to_thread.run_sync(Database, path, migrations, connections)
+            database = await trio.to_thread.run_sync(Sqlite, path, migrations, connections)
         yield database
 
 

@@ -3,25 +3,26 @@
 import hashlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from synapse.contract.errors import StoreError
 from synapse.contract.events import Usage
 from synapse.contract.health import Health
 from synapse.contract.runs import Run, Undone
 from synapse.contract.values import new_id, now_us
 from synapse.contract.wire.request import SessionRef
+from synapse.store.database import Database, NewerSchema, Reader, Topic
 from synapse.store.log import Announcer, SessionLog
 from synapse.store.queries import StoredSession
 from synapse.store.rows import INSERT_EVENT, ProjectRow, SessionRow, save_runs, save_session, to_column
-from synapse.store.sqlite import Database, NewerSchema, Reader, back_up, open_database
+from synapse.store.sqlite import back_up, open_database
 from synapse.store.writer import Writer
 from synapse.tasks import open_background
 
-__all__ = ["NewerSchema", "Reader", "Store", "back_up", "digest", "open_store"]
+__all__ = ["NewerSchema", "Reader", "Store", "back_up", "digest", "open_database", "open_store"]
 
 T = TypeVar("T")
 
@@ -42,17 +43,17 @@ def digest(*parts: str) -> str:
 
 class Store:
     def __init__(self, database: Database, writer: Writer) -> None:
-        self._database, self._writer = database, writer
+        self.database, self._writer = database, writer
         self.announcer = Announcer()
 
     async def read(self, query: Callable[[Reader], T]) -> T:
         """Run a query that sees every write queued so far."""
         await self.settled()
-        return await self._database.read(query)
+        return await self.database.read(query)
 
     async def read_stored(self, query: Callable[[Reader], T]) -> T:
         """Run a small query on what is on disk now, which is all that any client has been told."""
-        return self._database.read_at_once(query)
+        return await self.database.read_small(query)
 
     async def settled(self) -> None:
         await self._writer.settled()
@@ -70,23 +71,24 @@ class Store:
             await self.settled()
 
     def health(self) -> Health:
-        if damage := self._database.damage:
-            return Health("store", "unavailable", damage, "Stop the daemon, and restore a backup.")
-        if error := self._writer.last_error:
-            advice = "Check the free space and permissions of the state directory. No restart is needed."
-            return Health("store", "unavailable", str(error), advice)
-        return Health("store", "ready", "SQLite in WAL mode")
+        return self.database.health(self._writer.last_error)
+
+    @property
+    def outage(self) -> StoreError | None:
+        return self.database.outage
 
     def open_log(self, stored: StoredSession, on_break: Callable[[], None]) -> SessionLog:
-        return SessionLog(self._database, self._writer, self.announcer, stored, on_break)
+        return SessionLog(self.database, self._writer, self.announcer, stored, on_break)
 
     async def register_project(self, path: str) -> ProjectRow:
-        if not (found := await self._projects("WHERE path = ?", path)):
+        while not (found := await self.project_at(path)):
             sql = "INSERT INTO projects (id, path, created_us) VALUES (?, ?, ?) ON CONFLICT (path) DO NOTHING"
             self.write(sql, new_id(), path, now_us())
             await self.flush()
-            found = await self._projects("WHERE path = ?", path)
-        return found[0]
+        return found
+
+    async def project_at(self, path: str) -> ProjectRow | None:
+        return next(iter(await self._projects("WHERE path = ?", path)), None)
 
     async def project(self, project_id: str) -> ProjectRow | None:
         return next(iter(await self._projects("WHERE id = ?", project_id)), None)
@@ -94,6 +96,9 @@ class Store:
     async def projects(self, limit: int, offset: int) -> tuple[list[ProjectRow], int]:
         [(total,)] = await self.select("SELECT COUNT(*) FROM projects")
         return await self._projects("ORDER BY created_us, id LIMIT ? OFFSET ?", limit, offset), total
+
+    async def fact(self, name: str) -> str:
+        return next((row[0] for row in await self.select("SELECT value FROM facts WHERE name = ?", name)), "")
 
     def trust(self, project_id: str, fingerprint: str | None) -> None:
         self.write("UPDATE projects SET trusted = ? WHERE id = ?", fingerprint, project_id)
@@ -137,6 +142,7 @@ class Store:
         for table in ("events", "runs", *_COPIED_BY_A_FORK):
             self.write(f"DELETE FROM {table} WHERE session_id IN ({family})", row.id, row.id)
         self.write(f"DELETE FROM sessions WHERE id IN ({family})", row.id, row.id)
+        self._writer.wake(row.id)
         self._writer.reclaim_space()
 
     async def prune(self, now: int) -> None:
@@ -154,7 +160,7 @@ class Store:
             self.write("DELETE FROM receipts WHERE created_us < ?", now - KEEP_RECEIPTS_US)
 
     async def _projects(self, clause: str, *parameters: object) -> list[ProjectRow]:
-        rows = await self.select(f"SELECT id, path, created_us, trusted FROM projects {clause}", *parameters)
+        rows = await self.select(f"SELECT id, path, created_us, trusted, settings FROM projects {clause}", *parameters)
         return [ProjectRow(*row) for row in rows]
 
     async def select(self, sql: str, *parameters: object) -> list[Any]:
@@ -163,12 +169,16 @@ class Store:
     def write(self, sql: str, *parameters: object) -> None:
         self._writer.queue((sql, [parameters]))
 
+    def wake(self, topic: Topic) -> None:
+        self._writer.wake(topic)
+
 
 @asynccontextmanager
-async def open_store(path: Path) -> AsyncIterator[Store]:
-    async with open_database(path) as database, open_background() as background:
+async def open_store(database: Database) -> AsyncIterator[Store]:
+    async with open_background() as background:
         writer = Writer(database)
         background.start_soon(writer.run)
         store = Store(database, writer)
         yield store
-        await store.flush()
+        if not store.outage:
+            await store.flush()

@@ -10,7 +10,7 @@ from typing import Protocol
 import trio
 
 from synapse.contract.errors import StoreError
-from synapse.store.sqlite import Database, Statement
+from synapse.store.database import Database, Statement, Topic
 from synapse.tasks import Signal
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ class Source(Protocol):
 @dataclass
 class _Group:
     writes: list[Statement | Source] = field(default_factory=list)
+    topics: set[Topic] = field(default_factory=set)
     durable: bool = False
     reclaims: bool = False
     done: trio.Event = field(default_factory=trio.Event)
@@ -53,6 +54,10 @@ class Writer:
         self._next.durable |= isinstance(write, tuple)
         self._work.notify()
 
+    def wake(self, topic: Topic) -> None:
+        """Tell every node, with the commit of what is queued now."""
+        self._next.topics.add(topic)
+
     def require_fsync(self) -> None:
         self._next.durable = True
 
@@ -78,7 +83,7 @@ class Writer:
                 statements += [write] if isinstance(write, tuple) else write.take_writes()
             failure = None
             try:
-                await self._database.commit(statements, durable=group.durable)
+                await self._database.commit(statements, group.topics, durable=group.durable)
                 # An audit record may fit where a session's events did not, so it proves nothing.
                 if group.reclaims or not all(isinstance(write, tuple) for write in group.writes):
                     self.last_error = None

@@ -14,6 +14,7 @@ import trio
 
 from synapse.contract.errors import ToolError
 from synapse.contract.runs import Plan
+from synapse.settings import DATABASE_VARIABLE
 from synapse.tasks import open_background
 from synapse.workspace.guard import Guard, Rules
 from synapse.workspace.output import Output
@@ -40,7 +41,7 @@ _UNATTENDED = {
 
 
 def command_environment(plan: Plan, *, confined: bool) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if name not in plan.secret_env}
+    env = {name: value for name, value in os.environ.items() if name not in (*plan.secret_env, DATABASE_VARIABLE)}
     if confined:
         env = confined_environment(env)
     if "PATH" in plan.env:  # the caller's view of Python replaces the daemon's

@@ -3,6 +3,9 @@
 For each command it forks a reaper, which adopts every orphan below it, so neither `setsid` nor a double fork
 gets away. The reaper holds one socket to the daemon. When that closes, by request or because the daemon was
 killed, it ends all its descendants. It runs as a script of its own, and imports nothing of Synapse.
+
+Each message from the daemon says how long its lease holds. If that time passes, the daemon may be frozen while
+another node has its runs, and the keeper ends everything.
 """
 
 import ctypes
@@ -27,9 +30,9 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def keep(daemon: socket.socket) -> None:
     reapers: set[int] = set()
-    child_ended = _adopt_orphans()
-    while True:
-        ready = select.select([daemon.fileno(), child_ended], [], [])[0]
+    child_ended, good_until = _adopt_orphans(), float("inf")
+    while (left := good_until - time.monotonic()) > 0:
+        ready = select.select([daemon.fileno(), child_ended], [], [], min(left, 1e6))[0]
         if child_ended in ready:
             os.read(child_ended, 4096)
             ended, _ = _reap()
@@ -37,9 +40,10 @@ def keep(daemon: socket.socket) -> None:
             if any(ended.values()):  # a command killed its reaper
                 _signal_descendants(signal.SIGKILL, spare=reapers)
         if daemon.fileno() in ready:
-            _, descriptors, _, _ = socket.recv_fds(daemon, 1, 8)
-            if not descriptors:
-                break
+            message, descriptors, _, _ = socket.recv_fds(daemon, 8, 8)
+            (good_until,) = struct.unpack("d", message) if message else (0,)
+            if not descriptors or good_until <= time.monotonic():
+                continue
             if not (pid := os.fork()):
                 daemon.close()
                 _be_reaper(descriptors)

@@ -12,7 +12,8 @@ from synapse.contract.errors import ToolError
 
 _HOME_SECRETS = """
     .ssh .gnupg .aws .azure .kube .docker .oci .pki .password-store .terraform.d .vault-token .Xauthority
-    .netrc .git-credentials .npmrc .yarnrc.yml .pypirc .pgpass .my.cnf .s3cfg .boto .gem/credentials
+    .netrc .git-credentials .npmrc .yarnrc.yml .pypirc .pgpass .pg_service.conf .postgresql
+    .my.cnf .s3cfg .boto .gem/credentials
     .cargo/credentials .cargo/credentials.toml .m2/settings.xml .gradle/gradle.properties
     .config/gcloud .config/gh .config/glab-cli .config/hub .config/op .config/rclone .config/sops
     .config/git/credentials .config/github-copilot .config/containers/auth.json .cache/huggingface/token

@@ -1,8 +1,10 @@
 """The daemon's side of the command keeper."""
 
 import marshal
+import math
 import os
 import socket
+import struct
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -69,6 +71,14 @@ class Keeper:
         self._process: trio.Process | None = None
         self._socket: socket.socket | None = None
         self._lock = trio.Lock()
+        self._good_until = struct.pack("d", math.inf)
+
+    def allow_until(self, monotonic: float) -> None:
+        """Then every command ends, even if the daemon is frozen."""
+        self._good_until = struct.pack("d", monotonic)
+        if self._socket and sys.platform != "win32":
+            with suppress(OSError):  # it has ended, and the next command starts another
+                self._socket.send(self._good_until, socket.MSG_DONTWAIT)
 
     @asynccontextmanager
     async def spawn(self, launch: Launch) -> AsyncIterator[Child]:
@@ -116,7 +126,7 @@ class Keeper:
             async with self._lock:
                 keeper = await self._running()
                 await trio.lowlevel.wait_writable(keeper)
-                socket.send_fds(keeper, [b"!"], [far.fileno(), *streams, *launch.namespaces])
+                socket.send_fds(keeper, [self._good_until], [far.fileno(), *streams, *launch.namespaces])
         return _KeptChild(stdin, stdout, control)
 
     async def _running(self) -> socket.socket:

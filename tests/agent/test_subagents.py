@@ -7,6 +7,8 @@ from tests.harness.script import Hold, call, shell, write
 from tests.harness.talk import open_talk, refused
 from tests.harness.world import PATIENCE_S, until
 
+pytestmark = pytest.mark.both_stores
+
 
 def task(prompt, **more):
     return call("task", prompt=prompt, **more)

@@ -15,6 +15,7 @@ from synapse.client import connect
 from synapse.runtime.daemon.options import Options
 from synapse.runtime.daemon.root import open_daemon
 from synapse.statedir import StateDir, resolved_catalog_path
+from tests.harness.postgres import run_sql
 
 PATIENCE_S = 20
 PROGRAMS = Path(sys.executable).parent
@@ -48,6 +49,8 @@ class World:
         self.config.write_text(f'model = "{default}"\n{"".join(tables)}')
 
     def sql(self, statement, *parameters):
+        if url := self.env.get("SYNAPSE_DATABASE_URL"):
+            return run_sql(f"{url}?target_session_attrs=read-write", statement, *parameters)
         with closing(sqlite3.connect(resolved_catalog_path(self.state), isolation_level=None)) as db:
             return db.execute(statement, parameters).fetchall()
 

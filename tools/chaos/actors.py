@@ -5,8 +5,11 @@ import time
 from contextlib import contextmanager, suppress
 
 import trio
+from msgspec.structs import replace
 
 from synapse.client import ServiceError, events, wire
+from synapse.contract.values import new_id
+from synapse.contract.wire.request import Command
 from tests.harness.script import Cut, Refuse, Think, call, shell
 
 SLEEP = "sleep 0.0404"  # by which left-over processes are found
@@ -33,6 +36,24 @@ def unreliable_model(chance):
     return reply
 
 
+class Persistent:
+    """A client that sends a request again, as the same command, for as long as the store is unavailable."""
+
+    def __init__(self, client):
+        self._client = client
+
+    async def call(self, request):
+        if isinstance(request, Command):
+            request = replace(request, command_id=new_id())
+        while True:
+            with suppress_codes("store_unavailable"):
+                return await self._client.call(request)
+            await trio.sleep(0.1)
+
+    def watch(self, ref):
+        return self._client.watch(ref)
+
+
 async def drive(client, ref, chance, seen, is_over):
     """Submit turn after turn, and now and then queue, steer or cancel. Approve whatever is asked."""
 
@@ -56,7 +77,7 @@ async def drive(client, ref, chance, seen, is_over):
     async with client.watch(ref) as watch:
         await submit()
         async for event in watch:
-            with suppress_races():
+            with suppress_codes("no_active_turn", "turn_mismatch", "steering_unavailable"):
                 match event.decode():
                     case events.ApprovalRequired(actions=actions, question=question):
                         answers = [events.Decision("allow_once")] * len(actions)
@@ -72,11 +93,11 @@ async def drive(client, ref, chance, seen, is_over):
 
 
 @contextmanager
-def suppress_races():
+def suppress_codes(*codes):
     try:
         yield
     except ServiceError as error:
-        if error.code not in ("no_active_turn", "turn_mismatch", "steering_unavailable"):
+        if error.code not in codes:
             raise
 
 

@@ -3,19 +3,17 @@
 import json
 import random
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
 import trio
 
-from synapse.client import connect, wire
-from synapse.statedir import resolved_catalog_path
+from synapse.client import wire
 from synapse.tasks import open_background
 from tests.harness.receiver import open_receiver
 from tests.harness.world import processes_with
@@ -28,59 +26,73 @@ UNSETTLED = """SELECT 1 FROM runs WHERE ended_us IS NULL
 
 
 class Daemon:
-    def __init__(self, fault):
+    def __init__(self, world, fault):
         module = ["tools.chaos.faults", fault] if fault else ["synapse.runtime.daemon"]
-        self._command, self.port = [sys.executable, "-m", *module, "--port", "0"], 0
+        self._command = [sys.executable, "-m", *module, "--port", "0", "--state-dir", world.state.path]
+        self.world, self.port = world, 0
 
     async def start(self):
         options = {"stdout": subprocess.PIPE, "cwd": Path(__file__).parents[2], "start_new_session": True}
-        self._process = await trio.lowlevel.open_process(self._command, **options)
-        async with self._process.stdout as output:
+        self.process = await trio.lowlevel.open_process(self._command, **options)
+        async with self.process.stdout as output:
             self.port = json.loads(await output.receive_some())["port"]
 
     async def stop(self, number):
-        self._process.send_signal(number)
+        self.process.send_signal(number)
         with trio.CancelScope(shield=True):
-            await self._process.wait()
+            await self.process.wait()
 
 
-async def storm(world, *, seed, kills, sessions=20, fault=None):
+class Alone:
+    """One daemon on SQLite, which is killed and started again."""
+
+    def __init__(self, world, fault=None):
+        self.daemons = [Daemon(world, fault)]
+
+    async def strike(self, number, chance):
+        await self.daemons[0].stop(chance.choice([signal.SIGKILL] * 3 + [signal.SIGTERM]))
+        await self.daemons[0].start()
+
+    def violations(self, world):
+        return [f"the database is damaged: {row}" for (row,) in world.sql("PRAGMA integrity_check") if row != "ok"]
+
+
+async def storm(world, victim, *, seed, kills, sessions=20):
     """Gives the violations, and how the runs ended."""
-    chance, seen, daemon = random.Random(seed), Observations(), Daemon(fault)
+    chance, seen = random.Random(seed), Observations()
     world.model.otherwise = actors.unreliable_model(random.Random(seed))
     with open_receiver() as receiver:
         world.configure(tables=receiver.settings())
         seen.webhooks = receiver.messages
-        await daemon.start()
-        try:
-            await _use_and_abuse(world, daemon, chance, seen, kills, sessions)
-        finally:
-            await daemon.stop(signal.SIGKILL)
+        async with AsyncExitStack() as stack:
+            for daemon in victim.daemons:
+                await daemon.start()
+                stack.push_async_callback(daemon.stop, signal.SIGKILL)
+            await _use_and_abuse(world, victim, chance, seen, kills, sessions)
     with trio.move_on_after(2):
         while processes_with(marker := actors.SLEEP.replace(" ", "\0")):
             await trio.sleep(0.01)
     seen.processes = processes_with(marker)
     seen.effects = [mark for path in world.work.glob("effects") for mark in path.read_text().split()]
-    with closing(sqlite3.connect(resolved_catalog_path(world.state))) as db:
-        found = list(violations(db.execute, seen))
-        found += [f"the database is damaged: {row}" for (row,) in db.execute("PRAGMA integrity_check") if row != "ok"]
-        tally = Counter(status for (status,) in db.execute("SELECT status FROM runs"))
-        [(tally["resumptions"],)] = db.execute("SELECT COUNT(*) FROM events WHERE kind = 'turn_resumed'")
+    found = [*violations(world.sql, seen), *victim.violations(world)]
+    tally = Counter(status for (status,) in world.sql("SELECT status FROM runs"))
+    [(tally["resumptions"],)] = world.sql("SELECT COUNT(*) FROM events WHERE kind = 'turn_resumed'")
     return found, {**tally, "commands": len(seen.effects)}
 
 
-async def _use_and_abuse(world, daemon, chance, seen, kills, sessions):
+async def _use_and_abuse(world, victim, chance, seen, kills, sessions):
     async def as_client(work, through_proxy):
-        options = {"url": f"ws://127.0.0.1:{proxy_port}", "token": world.token} if through_proxy else {}
-        async with connect(world.state.path, **options) as client:
+        home = chance.choice(victim.daemons).world
+        options = {"url": f"ws://127.0.0.1:{proxy_port}", "token": home.token} if through_proxy else {}
+        async with home.connect(**options) as client:
             connected.append(client)
-            await work(client)
+            await work(actors.Persistent(client))
 
-    network, connected, over = actors.Network(lambda: daemon.port), [], trio.Event()
-    async with world.connect() as own, open_background() as background:
+    network, connected, over = actors.Network(lambda: random.choice(victim.daemons).port), [], trio.Event()
+    async with victim.daemons[0].world.connect() as client, open_background() as background:
         [listener] = await background.start(partial(trio.serve_tcp, network.serve, 0, host="127.0.0.1"))
-        proxy_port = listener.socket.getsockname()[1]
-        refs = [await own.new_session(world.work) for _ in range(sessions)]
+        proxy_port, own = listener.socket.getsockname()[1], actors.Persistent(client)
+        refs = [await client.new_session(world.work) for _ in range(sessions)]
         nightly = wire.runs.StartRun(refs[0].project_id, "scheduled", until="true")
         schedule = await own.call(wire.unattended.AddSchedule("@hourly", "UTC", nightly))
         every_two_seconds = "replace(definition, '@hourly', '*/2 * * * * *')"  # which no user can ask for
@@ -99,12 +111,11 @@ async def _use_and_abuse(world, daemon, chance, seen, kills, sessions):
                     background.start_soon(as_client, watch, through_proxy)
             while len(connected) < 3 * sessions:
                 await trio.sleep(0.01)
-            for _ in range(kills):
+            for number in range(kills):
                 await trio.sleep(chance.uniform(0, 1))
                 network.disturb(chance)
                 await trio.sleep(chance.uniform(0, 1.5))
-                await daemon.stop(chance.choice([signal.SIGKILL] * 3 + [signal.SIGTERM]))
-                await daemon.start()
+                await victim.strike(number, chance)
             over.set()
             await own.call(wire.unattended.PauseSchedule(schedule.project_id, schedule.schedule_id))
             drivers.cancel_scope.relative_deadline = SETTLE_S

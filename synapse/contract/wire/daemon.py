@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from synapse.contract.health import Health, ResourceReport, State
+from synapse.contract.health import Health, Node, ResourceReport, State
 from synapse.contract.wire.request import Permission, Request
 
 
@@ -12,6 +12,7 @@ class Diagnosis(Struct):
     capabilities: list[Health]
     resources: list[ResourceReport]
     gauges: dict[str, int]  # how much there is now of what could grow
+    nodes: list[Node] = []  # in a cluster
 
 
 class Diagnose(Request[Diagnosis]):

@@ -37,7 +37,7 @@ class RunInfo(Struct):
     project_id: str
     parent_run_id: str | None
     status: Status
-    reason: str | None  # why it failed
+    reason: str | None  # why it failed, or `no_node` while no node of a cluster reaches its project
     mode: Mode
     actor_type: Actor
     created_at_ms: int

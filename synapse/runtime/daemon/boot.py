@@ -1,9 +1,20 @@
 """How each module starts its resources. Leaving the block stops them."""
 
+import importlib
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import cast
 
 import trio
 
@@ -21,11 +32,12 @@ from synapse.runtime.daemon import signals
 from synapse.runtime.daemon.lease import Lease, hold_lease
 from synapse.runtime.daemon.listening import Address, discoverable, listen, tls_context
 from synapse.runtime.daemon.logfile import Secrets, open_log
-from synapse.runtime.daemon.options import Options, Refusal, refusing
+from synapse.runtime.daemon.options import Options, Refusal, StartRefused, refusing
 from synapse.runtime.daemon.private_files import PepperFile, load_token, make_private_folder
 from synapse.runtime.dispatcher import Consumer, Dispatcher, open_dispatcher
 from synapse.runtime.modules.schedules import Timetable
 from synapse.runtime.modules.webhooks import CONSUMER, Webhooks
+from synapse.runtime.placement import Placement
 from synapse.runtime.scheduler import Job, run_jobs
 from synapse.runtime.service.gate import AccessControlledAgentRuntimeService
 from synapse.runtime.service.keyring import Keyring
@@ -34,12 +46,12 @@ from synapse.runtime.service.operations import Facilities, Operations
 from synapse.runtime.sessions.router import RuntimeManagerRouter, open_router
 from synapse.runtime.transport.pages import Site
 from synapse.runtime.transport.server import Limits, RuntimeWebSocketServer
-from synapse.settings import Settings, global_settings_path, load_global_settings
+from synapse.settings import Settings, database_url, global_settings_path, load_global_settings
 from synapse.statedir import HOST_PREFIX, Discovery, config_dir, resolved_catalog_path
 from synapse.store.announcements import Announcements
 from synapse.store.audit import Audit
 from synapse.store.schedules import ScheduleTable
-from synapse.store.store import NewerSchema, Store, open_store
+from synapse.store.store import NewerSchema, Store, open_database, open_store
 from synapse.tasks import open_background
 from synapse.toolservers.pool import McpPool
 from synapse.workspace.search import search_health
@@ -92,11 +104,33 @@ async def global_settings(context: Context) -> AsyncIterator[None]:
 @asynccontextmanager
 async def catalog(context: Context) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
-        with refusing(Refusal.DATABASE, StoreError), refusing(Refusal.NEWER_DATABASE, NewerSchema):
-            store = await stack.enter_async_context(open_store(resolved_catalog_path(context.get(Options).state_dir)))
-        context.expose(Store, store)
+        failure = Refusal.POSTGRES if (url := database_url()) else Refusal.DATABASE
+        with refusing(failure, StoreError), refusing(Refusal.NEWER_DATABASE, NewerSchema):
+            path = resolved_catalog_path(context.get(Options).state_dir)
+            database = await stack.enter_async_context(_clustering().open_postgres(url) if url else open_database(path))
+        context.expose(Store, store := await stack.enter_async_context(open_store(database)))
         context.report_health(lambda: [store.health()])
         yield
+
+
+@asynccontextmanager
+async def node(context: Context) -> AsyncIterator[None]:
+    named = context.setting("cluster").pepper_file
+    path = config_dir() / Path(named).expanduser() if named else context.get(Options).state_dir.pepper
+    with refusing(Refusal.PEPPER, OSError, ValueError):
+        context.expose(PepperFile, PepperFile(path))
+    async with _clustering().join(context) if database_url() else nullcontext(Placement()) as placement:
+        context.expose(Placement, placement)
+        yield
+
+
+def cluster(context: Context) -> AbstractAsyncContextManager[object]:
+    return _clustering().take_part(context) if context.get(Placement).is_shared else nullcontext()
+
+
+def _clustering() -> ModuleType:
+    with refusing(Refusal.NEEDS_EXTRA, ImportError):
+        return importlib.import_module("synapse.runtime.daemon.clustering")
 
 
 def _current_settings() -> Settings:
@@ -131,7 +165,9 @@ async def mcp(context: Context) -> AsyncIterator[None]:
 @asynccontextmanager
 async def workshop(context: Context) -> AsyncIterator[None]:
     options = context.get(Options)
-    async with open_workshop(options.state_dir.path, (options.token_path, config_dir())) as workshop:
+    async with open_workshop(
+        options.state_dir.path, (options.token_path, context.get(PepperFile).path, config_dir())
+    ) as workshop:
         context.expose(Workshop, workshop)
         context.report_health(lambda: [search_health(), workshop.sandbox.health()])
         yield
@@ -151,7 +187,7 @@ async def dispatcher(context: Context) -> AsyncIterator[None]:
             yield Health(f"webhook {name}", "degraded" if name in failures else "ready", failures.get(name, "set up"))
 
     context.expose(Announcements, announced := Announcements(context.get(Store)))
-    async with open_dispatcher(announced, context.collect(Consumer), context.get) as running:
+    async with open_dispatcher(announced, context.collect(Consumer), context.get, context.get(Placement)) as running:
         context.expose(Dispatcher, running)
         context.report_health(health)
         yield
@@ -159,28 +195,29 @@ async def dispatcher(context: Context) -> AsyncIterator[None]:
 
 @asynccontextmanager
 async def schedules(context: Context) -> AsyncIterator[None]:
-    context.expose(Timetable, timetable := Timetable(ScheduleTable(context.get(Store))))
+    context.expose(Timetable, timetable := Timetable(ScheduleTable(context.get(Store)), context.get(Placement)))
     context.report_health(timetable.health)
     yield
 
 
 @asynccontextmanager
 async def router(context: Context) -> AsyncIterator[None]:
-    options = context.get(Options)
+    options, placement = context.get(Options), context.get(Placement)
     trio.to_thread.current_default_thread_limiter().total_tokens = options.profile.threads
     tools = ToolSet([tool for toolset in context.collect(ToolSet) for tool in toolset.tools])
     models = context.get(ModelClient)
     equipment = Equipment(context.get(Workshop), context.get(Http), context.get(McpPool))
     async with open_router(
         context.get(Store),
+        placement,
         equipment,
         lambda: partial(AgentTurnRuntime, models, tools),
         options.profile.active_runs,
-        will_resume=lambda: not (options.hosted or context.get(StopRequest).by_person),
+        will_resume=lambda: not (options.hosted or (context.get(StopRequest).by_person and not placement.is_shared)),
     ) as router:
         context.report_gauges(router.gauges)
         context.expose(RuntimeManagerRouter, router)
-        if not options.hosted:
+        if not (options.hosted or placement.is_shared):
             await router.pick_up_work()
         yield
 
@@ -190,14 +227,19 @@ async def service(context: Context) -> AsyncIterator[None]:
     with refusing(Refusal.TOKEN, OSError, ValueError):
         token = load_token(context.get(Options).token_path)
     context.get(Secrets).add(token)
-    store = context.get(Store)
-    with refusing(Refusal.PEPPER, OSError, ValueError):
-        await (keyring := Keyring(store, PepperFile(context.get(Options).state_dir.pepper))).load()
+    store, placement = context.get(Store), context.get(Placement)
+    context.expose(Keyring, keyring := Keyring(store, context.get(PepperFile), is_shared=placement.is_shared))
+    await keyring.load()
+    if keyring.trouble:
+        raise StartRefused(Refusal.WRONG_PEPPER, keyring.trouble)
+    advice = "Give this node the cluster's pepper file. No restart is needed."
+    context.report_health(lambda: [Health("pepper", "unavailable", keyring.trouble, advice)] if keyring.trouble else [])
     context.expose(Audit, audit := Audit(store))
     context.report_gauges(lambda: audit.totals)
     facilities = Facilities(
         context.get(RuntimeManagerRouter),
         store,
+        placement,
         context.get(Diagnostics),
         keyring,
         audit,
@@ -205,8 +247,9 @@ async def service(context: Context) -> AsyncIterator[None]:
         context.get(Dispatcher),
     )
     local = LocalAgentRuntimeService(facilities, context.collect(Operations))
-    gate: AgentRuntimeService = AccessControlledAgentRuntimeService(local, store, keyring, audit, token)
-    context.expose(AgentRuntimeService, gate)
+    gate = AccessControlledAgentRuntimeService(local, facilities, token)
+    context.expose(AccessControlledAgentRuntimeService, gate)
+    context.expose(AgentRuntimeService, cast(AgentRuntimeService, gate))
     yield
     audit.close_floods()
 

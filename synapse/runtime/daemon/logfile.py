@@ -17,7 +17,9 @@ MIN_SECRET_CHARS = 8  # masking a shorter value would only garble ordinary words
 
 class Secrets:
     def __init__(self) -> None:
-        self._values = {value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET|PASSW", name)}
+        self._values = {
+            value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET|PASSW|DATABASE_URL", name)
+        }
 
     def add(self, value: str) -> None:
         self._values.add(value)

@@ -13,11 +13,15 @@ from synapse.runtime.daemon.boot import StopRequest
 from synapse.runtime.daemon.lease import Lease
 from synapse.runtime.daemon.logfile import Secrets
 from synapse.runtime.daemon.options import Options
+from synapse.runtime.daemon.private_files import PepperFile
 from synapse.runtime.dispatcher import Consumer, Dispatcher
 from synapse.runtime.modules.schedules import Timetable
 from synapse.runtime.modules.webhooks import CONSUMER, Webhooks
+from synapse.runtime.placement import Placement
 from synapse.runtime.scheduler import Job
 from synapse.runtime.service import console
+from synapse.runtime.service.gate import AccessControlledAgentRuntimeService
+from synapse.runtime.service.keyring import Keyring
 from synapse.runtime.service.operations import Operations
 from synapse.runtime.service.subjects import OPERATIONS
 from synapse.runtime.sessions.router import RuntimeManagerRouter
@@ -57,10 +61,20 @@ MODULES = (
         exposes=(Store,),
         registers=(Job("store recovery", (Store,), Store.probe, every_s=10),),
         resources=(
-            Resource("database connections", "catalog.sqlite", "SQLite replays its write-ahead log"),
+            Resource("database connections", "catalog.sqlite, or PostgreSQL", "its write-ahead log is replayed"),
             Resource("writer task", recovery="what it had not committed was never shown or acknowledged"),
         ),
         stop_weight=4,
+    ),
+    Module(
+        "node",
+        boot.node,
+        depends_on=("catalog", "settings"),
+        requires=(Options, Store),
+        exposes=(Placement, PepperFile),
+        settings=("cluster",),
+        resources=(Resource("place in a cluster, if any", "nodes and claims", "the others take over after 10 s"),),
+        stop_weight=2,
     ),
     Module("http", boot.http, exposes=(Http,), resources=(Resource("connection pools"),), stop_weight=0.5),
     Module(
@@ -75,8 +89,8 @@ MODULES = (
     Module(
         "workshop",
         boot.workshop,
-        depends_on=("lease", "settings"),
-        requires=(Options,),
+        depends_on=("node",),
+        requires=(Options, PepperFile),
         exposes=(Workshop,),
         settings=("sandbox",),
         resources=(
@@ -109,8 +123,8 @@ MODULES = (
     Module(
         "schedules",
         boot.schedules,
-        depends_on=("catalog",),
-        requires=(Store,),
+        depends_on=("node",),
+        requires=(Store, Placement),
         exposes=(Timetable,),
         registers=(
             Job(
@@ -127,8 +141,8 @@ MODULES = (
     Module(
         "dispatcher",
         boot.dispatcher,
-        depends_on=("webhooks",),
-        requires=(Store, Webhooks),
+        depends_on=("webhooks", "node"),
+        requires=(Store, Webhooks, Placement),
         exposes=(Dispatcher, Announcements),
         registers=(Job("delivery retention", (Announcements,), Announcements.prune, every_s=3600),),
         collects=(Consumer,),
@@ -139,7 +153,7 @@ MODULES = (
         "router",
         boot.router,
         depends_on=("dispatcher", "models", "mcp"),
-        requires=(Options, Store, ModelClient, Workshop, Http, McpPool, StopRequest),
+        requires=(Options, Store, ModelClient, Workshop, Http, McpPool, StopRequest, Placement),
         exposes=(RuntimeManagerRouter,),
         settings=("mode", "budget"),
         registers=(BUILT_IN, Job("housekeeping", (RuntimeManagerRouter,), RuntimeManagerRouter.sweep, every_s=60)),
@@ -157,16 +171,34 @@ MODULES = (
         "service",
         boot.service,
         depends_on=("router", "schedules"),
-        requires=(Options, Secrets, RuntimeManagerRouter, Store, Diagnostics, Timetable, Dispatcher),
-        exposes=(AgentRuntimeService, Audit),
+        requires=(
+            Options,
+            Secrets,
+            RuntimeManagerRouter,
+            Store,
+            Diagnostics,
+            Timetable,
+            Dispatcher,
+            Placement,
+            PepperFile,
+        ),
+        exposes=(AgentRuntimeService, AccessControlledAgentRuntimeService, Audit, Keyring),
         registers=(*OPERATIONS, Job("audit retention", (Audit,), Audit.sweep, every_s=60)),
         collects=(Operations,),
         stop_weight=0.25,
     ),
     Module(
+        "cluster",
+        boot.cluster,
+        depends_on=("service",),
+        requires=(Placement, Store, RuntimeManagerRouter, Workshop, Keyring, AccessControlledAgentRuntimeService),
+        resources=(Resource("requests of other nodes, if any", "calls", "one with no reply goes to another node"),),
+        stop_weight=0.5,
+    ),
+    Module(
         "scheduler",
         boot.scheduler,
-        depends_on=("service",),
+        depends_on=("cluster",),
         requires=(Options, Store, RuntimeManagerRouter, Audit, Timetable, Announcements, AgentRuntimeService),
         collects=(Job,),
         resources=(Resource("jobs, with their timers", recovery="each does what is due when it next runs"),),

@@ -53,6 +53,12 @@ class Refusal(Enum):
         "with mode 0700. Delete it to get a new one, or run `synapse doctor` for details."
     )
     PEPPER = "the pepper file cannot be used. It must be a regular file with mode 0600. See daemon.log for details."
+    WRONG_PEPPER = (
+        "the pepper is not this cluster's. Copy the file `pepper` from another node's state directory, "
+        "or name a shared one as pepper_file under [cluster]."
+    )
+    NEEDS_EXTRA = "SYNAPSE_DATABASE_URL needs an extra. Run: pip install 'synapse-runtime[postgres]'"
+    POSTGRES = "PostgreSQL cannot be used. Check SYNAPSE_DATABASE_URL, and run `synapse doctor` for the cause."
     SETTINGS = "the settings are not valid. Run `synapse doctor` to see the file and key."
     NEWER_DATABASE = "the database was written by a newer release, and was left untouched. Upgrade Synapse."
     DATABASE = "the database cannot be opened, and was left as it is. See daemon.log in the state directory."

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import socket
 import stat
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 
 MAX_TOKEN_BYTES = 1024
 MIN_PEPPER_BYTES = 32
+MAX_NAME_CHARS = 200
 
 
 def check_private(path: Path, kind: int) -> None:
@@ -79,20 +81,30 @@ class PepperFile:
     """One secret a line, oldest first. It is made at the first start."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         if not os.path.lexists(path):
             load_token(path)
+        self.read()
 
     def read(self) -> list[bytes]:
-        check_private(self._path, stat.S_IFREG)
-        peppers = self._path.read_bytes().split()
+        check_private(self.path, stat.S_IFREG)
+        peppers = self.path.read_bytes().split()
         if not peppers or min(map(len, peppers)) < MIN_PEPPER_BYTES:
-            raise ValueError(f"each line of {self._path} must have at least {MIN_PEPPER_BYTES} characters")
+            raise ValueError(f"each line of {self.path} must have at least {MIN_PEPPER_BYTES} characters")
         return peppers
 
     def add(self) -> None:
         lines = [*self.read(), secrets.token_urlsafe(32).encode(), b""]
-        os.replace(_write_beside(self._path, b"\n".join(lines), durable=True), self._path)
+        os.replace(_write_beside(self.path, b"\n".join(lines), durable=True), self.path)
         if sys.platform != "win32":  # the digests that follow are useless without it
-            os.fsync(folder := os.open(self._path.parent, os.O_RDONLY))
+            os.fsync(folder := os.open(self.path.parent, os.O_RDONLY))
             os.close(folder)
+
+
+def load_node_name(path: Path) -> str:
+    """It is made at the first start, as machines and containers can share a host name."""
+    if not path.exists():
+        os.replace(_write_beside(path, f"{socket.gethostname()}-{secrets.token_hex(3)}\n".encode(), durable=True), path)
+    if not 0 < len(name := path.read_text("utf-8-sig").strip()) <= MAX_NAME_CHARS or not name.isprintable():
+        raise ValueError(f"{path} must be one line of at most {MAX_NAME_CHARS} characters")
+    return name

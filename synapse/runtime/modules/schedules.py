@@ -15,7 +15,8 @@ from synapse.contract.ports import AgentRuntimeService
 from synapse.contract.values import clip, now_us
 from synapse.contract.wire.runs import StartRun
 from synapse.contract.wire.unattended import Slot
-from synapse.store.schedules import ScheduleRow, ScheduleTable
+from synapse.runtime.placement import Placement
+from synapse.store.schedules import SCHEDULES, ScheduleRow, ScheduleTable
 
 GRACE_S = 120  # this late is not late at all
 MAX_SLEEP_S = 30  # the wall clock can jump, and goes on while a laptop sleeps
@@ -23,8 +24,9 @@ MAX_MISSED_RECORDS = 100
 
 
 class Timetable:
-    def __init__(self, table: ScheduleTable) -> None:
-        self.table = table
+    def __init__(self, table: ScheduleTable, placement: Placement) -> None:
+        self.table, self._placement = table, placement
+        placement.on(SCHEDULES, lambda: self._changed.set())
         self._changed = trio.Event()
         self._refusals: dict[str, str] = {}  # by schedule, if its latest slot could not start
 
@@ -38,7 +40,7 @@ class Timetable:
 
     async def wait(self) -> None:
         while not self._changed.is_set():
-            earliest = await self.table.earliest_us()
+            earliest = await self.table.earliest_us() if self._placement.leads else None
             if earliest and earliest <= now_us():
                 return
             with trio.move_on_after(min((earliest - now_us()) / 1e6 + 0.001, MAX_SLEEP_S) if earliest else MAX_SLEEP_S):
@@ -46,7 +48,8 @@ class Timetable:
 
     async def fire_due(self, service: AgentRuntimeService) -> None:
         self._changed = trio.Event()
-        for row in await self.table.due(now := now_us()):
+        now = now_us()
+        for row in await self.table.due(now) if self._placement.leads else ():
             assert row.next_us is not None
             cron, zone = row.definition.cron, row.definition.zone
             passed = takewhile(now.__ge__, times_after(cron, zone, row.next_us - 1))
@@ -68,7 +71,8 @@ class Timetable:
         if await self.table.has_unfinished_run(row):
             return Slot(at_us // 1000, "overlapped")
         try:
-            started = await service.call(service.on_behalf_of(row.definition.credential_id), run_of(row, at_us))
+            once = replace(run_of(row, at_us), command_id=_thread(row, at_us))  # an earlier leader's may be on its way
+            started = await service.call(service.on_behalf_of(row.definition.credential_id), once)
         except ServiceError as error:
             if isinstance(error, StoreError) or error.code == "closed":
                 raise

@@ -24,11 +24,12 @@ async def create(call: Call, request: wire.CreateToken) -> wire.Issued:
     credential = wire.Credential(
         new_id(), name, request.project_id, allowed, request.mode, now_ms, min(ends, default=None)
     )
-    return wire.Issued(await call.facilities.keyring.add(credential), credential)
+    return wire.Issued(await call.facilities.keyring.add(credential, maker), credential)
 
 
 @operations.handler
 async def list_(call: Call, request: wire.ListTokens) -> wire.Credentials:
+    await call.facilities.keyring.refresh()
     return wire.Credentials([each for each in call.facilities.keyring.all() if each.name.startswith(_own_prefix(call))])
 
 

@@ -24,7 +24,7 @@ operations = Operations()
 @operations.handler
 async def invite(call: Call, request: wire.InviteConsole) -> wire.Ticket:
     _require(not call.caller.credential)
-    return wire.Ticket(call.facilities.keyring.issue_ticket(None))
+    return await _ticket(call)
 
 
 @operations.handler
@@ -40,13 +40,19 @@ async def log_in(call: Call, request: wire.LogIn) -> Issued:
 @operations.handler
 async def socket_ticket(call: Call, request: wire.GetSocketTicket) -> wire.Ticket:
     _require(bool(call.caller.credential and call.caller.credential.is_person))
-    return wire.Ticket(call.facilities.keyring.issue_ticket(call.caller.credential))
+    return await _ticket(call)
 
 
 @operations.handler
 async def render(call: Call, request: wire.RenderMarkdown) -> wire.Rendered:
     html = await trio.to_thread.run_sync(lambda: _markdown().render(request.text))
     return wire.Rendered(html if json_size(html) <= MAX_HTML_BYTES else None)
+
+
+async def _ticket(call: Call) -> wire.Ticket:
+    ticket = call.facilities.keyring.issue_ticket(call.caller.credential)
+    await call.store.flush()
+    return wire.Ticket(ticket)
 
 
 def _require(allowed: bool) -> None:

@@ -4,19 +4,19 @@ import hmac
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
 
 from synapse.contract.errors import ServiceError, StoreError
 from synapse.contract.events import Actor
 from synapse.contract.ports import DAEMON_SUBJECT, EventFeed, Principal
 from synapse.contract.wire.access import Credential, Via
 from synapse.contract.wire.console import TICKET_PREFIX, TICKET_SUBJECT
+from synapse.contract.wire.daemon import Diagnose
 from synapse.contract.wire.events import WatchEvents
 from synapse.contract.wire.request import AnyRequest, Permission, R, Request
 from synapse.contract.wire.runs import StreamRun
-from synapse.runtime.service.keyring import Keyring
 from synapse.runtime.service.local import LocalAgentRuntimeService
-from synapse.store.audit import Audit
-from synapse.store.store import Store
+from synapse.runtime.service.operations import Facilities
 from synapse.tasks import open_background
 
 log = logging.getLogger(__name__)
@@ -26,8 +26,10 @@ RESCUE = frozenset({"connect", "daemon.diagnose", "turn.cancel", "run.cancel", "
 
 
 class AccessControlledAgentRuntimeService:
-    def __init__(self, service: LocalAgentRuntimeService, store: Store, keyring: Keyring, audit: Audit, token: str):
-        self._service, self._store, self._keyring, self._audit = service, store, keyring, audit
+    def __init__(self, service: LocalAgentRuntimeService, facilities: Facilities, token: str) -> None:
+        self._service, self._store, self._placement = service, facilities.store, facilities.placement
+        self._keyring, self._audit = facilities.keyring, facilities.audit
+        self._impatiently = self._store.database.impatiently  # a caller hears of an outage at once
         self._token = token.encode()
 
     def is_ready(self) -> bool:
@@ -36,10 +38,15 @@ class AccessControlledAgentRuntimeService:
     async def authenticate(self, secret: bytes, via: Via, project_scope: str | None = None) -> Principal | None:
         if hmac.compare_digest(secret, self._token):
             return Principal(DAEMON_SUBJECT, project_scope, "user", via)
+        with self._impatiently():
+            return await self._look_up(secret, via, project_scope)
+
+    async def _look_up(self, secret: bytes, via: Via, project_scope: str | None) -> Principal | None:
+        await self._keyring.refresh()
         found: Credential | bool | None
         if not secret.startswith(TICKET_PREFIX.encode()):
             found = self._keyring.find(secret)
-        elif ((found := self._keyring.redeem(secret)) is True) != (via == "http"):
+        elif ((found := await self._keyring.redeem(secret)) is True) != (via == "http"):
             found = None  # one logs in over HTTP, and the other opens a socket
         if found is True:
             return Principal(TICKET_SUBJECT, None, "user", via)
@@ -66,10 +73,12 @@ class AccessControlledAgentRuntimeService:
         await self._authorize(caller, type(request), request.project, request.permissions)
         is_audited, is_rescue = changes or caller.via == "http", self._is_rescue(caller, method)
         try:
-            result = await self._service.call(caller, request)
-            if is_audited and not is_rescue:  # so it commits together with what the handler has queued
-                self._audit.record(caller.subject, caller.via, method, request.project, "ok", is_read=not changes)
-            await (self._store.flush() if changes or (is_audited and not is_rescue) else self._store.settled())
+            if is_rescue and isinstance(request, Diagnose):  # it must answer when the store does not
+                result: R = await self.perform(caller, request)
+            else:
+                with self._impatiently():
+                    result = await self._placement.carry(self.perform, caller, request)
+                    await (self._store.flush() if changes or (is_audited and not is_rescue) else self._store.settled())
         except Exception as error:
             code = error.code if isinstance(error, ServiceError) else "internal_error"
             if is_audited or code == "permission_denied":
@@ -78,7 +87,14 @@ class AccessControlledAgentRuntimeService:
         if is_audited and is_rescue:
             await self._record(caller, method, request.project, "ok", is_read=not changes)
         if method != "token.revoke":
-            self._confirm(caller)
+            await self._confirm(caller)
+        return result
+
+    async def perform(self, caller: Principal, request: AnyRequest) -> Any:
+        """On the node that it is for. Its audit record commits together with what the handler has queued."""
+        result, changes = await self._service.call(caller, request), request.needs.changes_things
+        if (changes or caller.via == "http") and not self._is_rescue(caller, request.method):
+            self._audit.record(caller.subject, caller.via, request.method, request.project, "ok", is_read=not changes)
         return result
 
     @asynccontextmanager
@@ -87,14 +103,15 @@ class AccessControlledAgentRuntimeService:
         async with AsyncExitStack() as stack:
             outcome = "ok"
             try:
-                feed = await stack.enter_async_context(self._service.watch(request))
+                with self._impatiently():
+                    feed = await stack.enter_async_context(self._service.watch(request))
             except ServiceError as error:
                 outcome = error.code
                 raise
             finally:
                 if caller.via == "http":
                     await self._record(caller, request.method, request.project, outcome, is_read=True)
-            self._confirm(caller)
+            await self._confirm(caller)
             yield feed
 
     @asynccontextmanager
@@ -112,7 +129,9 @@ class AccessControlledAgentRuntimeService:
 
     async def refused(self, caller: Principal, operation: str, project_id: str | None, code: str) -> None:
         self._audit.record(caller.subject, caller.via, operation, project_id, code, is_read=False)
-        if code != "busy":  # that answer must leave at once, and a slow store may be its cause
+        if (
+            code != "busy" and not self._store.outage
+        ):  # that answer must leave at once, and a slow store may be its cause
             await self._store.settled()
 
     async def _authorize(
@@ -126,10 +145,14 @@ class AccessControlledAgentRuntimeService:
             await self._record(caller, operation.method, project_id, "permission_denied")
             cause = f"lacks {lacking[0]}" if lacking else "is confined to another project, or to one"
             raise ServiceError("permission_denied", f"this caller {cause}")
-        self._confirm(caller)
+        await self._confirm(caller)
 
-    def _confirm(self, caller: Principal) -> None:
-        if caller.credential and not self._keyring.is_valid(caller.credential):
+    async def _confirm(self, caller: Principal) -> None:
+        if not caller.credential:
+            return
+        with self._impatiently():
+            await self._keyring.refresh()
+        if not self._keyring.is_valid(caller.credential):
             self._audit.record(caller.subject, caller.via, "authenticate", None, "unauthenticated", is_read=False)
             raise ServiceError("unauthenticated", "the credential has been revoked, or has expired")
 
@@ -138,7 +161,8 @@ class AccessControlledAgentRuntimeService:
     ) -> None:
         self._audit.record(caller.subject, caller.via, operation, project_id, outcome, is_read=is_read)
         try:
-            await self._store.flush()
+            with self._impatiently():
+                await self._store.flush()
         except StoreError:
             if not self._is_rescue(caller, operation):
                 raise

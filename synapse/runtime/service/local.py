@@ -1,7 +1,7 @@
 """Runs an operation that the gate has let through."""
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from typing import Any, cast
 
 import msgspec
@@ -16,13 +16,14 @@ from synapse.contract.wire.runs import StreamRun
 from synapse.runtime.service.operations import Call, Facilities, Operations
 from synapse.runtime.service.runs import find_run
 from synapse.runtime.sessions.feed import RunFeed, SessionFeed
-from synapse.store import runs
+from synapse.store import queries, runs
+from synapse.store.log import StoredLog
 from synapse.store.store import digest
 
 
 class LocalAgentRuntimeService:
     def __init__(self, facilities: Facilities, operations: Iterable[Operations]) -> None:
-        self._facilities, self._store = facilities, facilities.store
+        self._facilities, self._store, self._placement = facilities, facilities.store, facilities.placement
         self._handlers = {request: handler for each in operations for request, handler in each.handlers.items()}
         self._in_progress: dict[str, trio.Event] = {}
 
@@ -35,19 +36,30 @@ class LocalAgentRuntimeService:
 
     @asynccontextmanager
     async def watch(self, request: WatchEvents | StreamRun) -> AsyncIterator[EventFeed]:
-        router = self._facilities.router
         if isinstance(request, WatchEvents):
-            session = await (await router.manager(request.project)).open_session(request.session.thread_id)
-            feed = SessionFeed(session.log, request, request.queue_size)
+            async with self._log(request.project, request.session.thread_id, must_be_open=True) as log:
+                yield SessionFeed(log, request, request.queue_size)
         else:
             found = await find_run(self._store, request.project_id, request.run_id)
             last = await self._store.read(lambda db: runs.last_sequence(db, found.run.id)) if found.run.ended_us else 0
-            session = await (await router.manager(request.project)).session(found.thread_id)
-            feed = RunFeed(session.log, found.run, request.after, last)
+            async with self._log(request.project, found.thread_id, must_be_open=False) as log:
+                yield RunFeed(log, found.run, request.after, last)
+
+    @asynccontextmanager
+    async def _log(self, project_id: str, thread_id: str, *, must_be_open: bool) -> AsyncIterator[StoredLog]:
+        manager = await self._facilities.router.manager(project_id)
+        if self._placement.is_shared:
+            stored = await self._store.read(lambda db: queries.find_session(db, project_id, thread_id))
+            if not stored or (must_be_open and not stored.row.is_open):
+                raise ServiceError("not_found", "the session is not open")
+            with self._placement.following(stored) as log:
+                yield log
+            return
+        session = await (manager.open_session if must_be_open else manager.session)(thread_id)
         session.advance()  # a command that hosts the daemon resumes only what it is asked about
         session.watchers += 1
         try:
-            yield feed
+            yield session.log
         finally:
             session.watchers -= 1
 
@@ -63,7 +75,11 @@ class LocalAgentRuntimeService:
         while key in self._in_progress:
             await self._in_progress[key].wait()
         self._in_progress[key] = trio.Event()
-        try:
+        with ExitStack() as stack:
+            stack.callback(lambda: self._in_progress.pop(key).set())
+            # So that no other node is between looking for the receipt and saving it.
+            claim = await self._placement.claim(request.project or "", request.thread or key)
+            stack.callback(self._placement.release, claim)
             if stored := await self._store.receipt(key):
                 if stored[0] != asked:
                     raise ServiceError("idempotency_key_reused", "that key was used for another request")
@@ -71,5 +87,3 @@ class LocalAgentRuntimeService:
             result = await self._command(call, request)
             self._store.save_receipt(key, result.session, asked, msgspec.json.encode(result).decode())
             return result
-        finally:
-            self._in_progress.pop(key).set()

@@ -9,6 +9,7 @@ from synapse.contract.wire.request import AnyRequest, SessionRef
 from synapse.runtime.composition import Diagnostics
 from synapse.runtime.dispatcher import Dispatcher
 from synapse.runtime.modules.schedules import Timetable
+from synapse.runtime.placement import Placement
 from synapse.runtime.service.keyring import Keyring
 from synapse.runtime.sessions.router import RuntimeManagerRouter
 from synapse.runtime.sessions.session import SessionRuntime
@@ -21,6 +22,7 @@ from synapse.workspace.paths import Workspace
 class Facilities:
     router: RuntimeManagerRouter
     store: Store
+    placement: Placement
     diagnostics: Diagnostics
     keyring: Keyring
     audit: Audit
@@ -43,7 +45,9 @@ class Call:
 
     async def workspace(self, ref: SessionRef) -> Workspace:
         manager = await self.router.manager(ref.project_id)
-        return manager.workspace((await manager.open_session(ref.thread_id)).row)
+        row = (await manager.open_session(ref.thread_id)).row
+        manager.go_to_its_folder()
+        return manager.workspace(row)
 
 
 Handler = TypeVar("Handler", bound=Callable[[Call, Any], Awaitable[object]])

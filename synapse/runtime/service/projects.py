@@ -2,6 +2,7 @@ from pathlib import Path
 from typing import get_args
 
 import trio
+from msgspec.structs import replace
 
 from synapse.contract.errors import ServiceError
 from synapse.contract.runs import Effort
@@ -30,6 +31,8 @@ from synapse.store.rows import ProjectRow
 from synapse.workspace.git import current_branch
 from synapse.workspace.skills import find_skills
 
+MAX_PATH_BYTES = 2048  # an index of PostgreSQL holds little more
+
 operations = Operations()
 
 
@@ -50,18 +53,24 @@ async def summarise(call: Call, request: SummariseProjects) -> ProjectSummaries:
 
 @operations.handler
 async def register_project(call: Call, request: RegisterProject) -> Project:
-    return _describe(await call.store.register_project(_real_folder(request.workspace_path)))
+    placement = call.facilities.placement
+    known = await call.store.project_at(request.workspace_path) if placement.is_shared else None  # on any node's disk
+    project = known or await call.store.register_project(_real_folder(request.workspace_path))
+    await placement.note_project(project)
+    return _describe(project)
 
 
 @operations.handler
 async def get_trust(call: Call, request: GetTrust) -> Trust:
-    found = (await call.router.manager(request.project)).settings()
+    (manager := await call.router.manager(request.project)).go_to_its_folder()
+    found = manager.settings()
     return Trust(found.requested, found.fingerprint, trusted=not found.ignored)
 
 
 @operations.handler
 async def set_trust(call: Call, request: SetTrust) -> Trust:
     manager = await call.router.manager(request.project)
+    manager.go_to_its_folder()
     if request.fingerprint and request.fingerprint != manager.settings().fingerprint:
         raise ServiceError("conflict", "the project's settings have changed since they were shown")
     manager.trust(request.fingerprint)
@@ -94,12 +103,14 @@ async def list_models(call: Call, request: ListModels) -> Models:
 @operations.handler
 async def list_skills(call: Call, request: ListSkills) -> Skills:
     manager = await call.router.manager(request.project_id) if request.project_id else None
+    if manager:
+        manager.go_to_its_folder()
     return await trio.to_thread.run_sync(find_skills, manager.workshop.workspace(manager.root) if manager else None)
 
 
 @operations.handler
 async def diagnose(call: Call, request: Diagnose) -> Diagnosis:
-    return call.facilities.diagnostics.diagnose()
+    return replace(call.facilities.diagnostics.diagnose(), nodes=call.facilities.placement.nodes())
 
 
 async def _visible(call: Call, limit: int, offset: int) -> tuple[list[ProjectRow], int]:
@@ -114,8 +125,8 @@ def _real_folder(given: str) -> str:
         path = Path(given).expanduser()
         if not path.is_absolute():
             raise ServiceError("invalid_request", f"the workspace's path must be absolute: {given}")
-        if path.is_dir():
-            return str(path.resolve()).encode().decode()
+        if path.is_dir() and len(real := str(path.resolve()).encode()) <= MAX_PATH_BYTES:
+            return real.decode()
     except (OSError, RuntimeError, UnicodeError):
         pass
     raise ServiceError("invalid_request", f"not a folder that the daemon can use: {given}")

@@ -30,12 +30,12 @@ async def list_(call: Call, request: wire.ListRuns) -> wire.RunPage:
     page = found[: request.limit]
     cursor = page[-1].cursor if len(found) > len(page) else None
     detailed = request.detailed and call.caller.holds(Permission.SESSION_READ)
-    return wire.RunPage([_describe(each, detailed=detailed) for each in page], cursor)
+    return wire.RunPage([_describe(call, each, detailed=detailed) for each in page], cursor)
 
 
 @operations.handler
 async def get(call: Call, request: wire.GetRun) -> wire.RunInfo:
-    return _describe(await find_run(call.store, request.project_id, request.run_id), detailed=False)
+    return _describe(call, await find_run(call.store, request.project_id, request.run_id), detailed=False)
 
 
 @operations.handler
@@ -60,7 +60,7 @@ async def cancel(call: Call, request: wire.CancelRun) -> wire.RunInfo:
     session = await call.session(SessionRef(found.project_id, found.thread_id))
     if live := next((run for run in (session.active, *session.queue) if run and run.id == found.run.id), None):
         session.cancel(live.id, "user", call.caller.actor)
-    return _describe(replace(found, run=live or found.run), detailed=False)
+    return _describe(call, replace(found, run=live or found.run), detailed=False)
 
 
 @operations.handler
@@ -95,7 +95,7 @@ async def inbox(call: Call, request: wire.ListInbox) -> wire.Inbox:
         size, waiting = 0, runs.page(db, call.caller.project_scope, "waiting", "", request.cursor, MAX_INBOX_ITEMS + 1)
         for each in waiting:
             asked = runs.question(db, each.run.id)
-            item = wire.InboxItem(_describe(each, detailed=True), asked.question, asked.actions)
+            item = wire.InboxItem(_describe(call, each, detailed=True), asked.question, asked.actions)
             if ((size := size + json_size(item)) > MAX_INBOX_BYTES and items) or len(items) == MAX_INBOX_ITEMS:
                 return wire.Inbox(items, waiting[len(items) - 1].cursor)
             items.append(item)
@@ -110,15 +110,16 @@ async def find_run(store: Store, project_id: str, run_id: str) -> PlacedRun:
     raise ServiceError("run_not_found", "no such run")
 
 
-def _describe(placed: PlacedRun, *, detailed: bool) -> wire.RunInfo:
+def _describe(call: Call, placed: PlacedRun, *, detailed: bool) -> wire.RunInfo:
     run, ref = placed.run, SessionRef(placed.project_id, placed.thread_id)
     detail = wire.RunDetail(ref, placed.title, placed.workspace_path, run.plan.endpoint.alias, run.first_sequence - 1)
+    is_stranded = not run.ended_us and call.facilities.placement.is_out_of_reach(placed.project_id)
     return wire.RunInfo(
         run_id=run.id,
         project_id=placed.project_id,
         parent_run_id=run.parent_id,
         status=run.status,
-        reason=run.reason,
+        reason="no_node" if is_stranded else run.reason,
         mode=run.plan.mode,
         actor_type=run.actor,
         created_at_ms=run.created_us // 1000,

@@ -84,6 +84,7 @@ async def delete(call: Call, request: wire.DeleteSession) -> wire.Deleted:
     session = await manager.session(request.thread)
     with session.held():
         if worktree := session.row.worktree:
+            manager.require_reach(session.row)
             if await worktrees.holds_work(manager.root, worktree, manager.workshop.snapshots(manager.project_id)):
                 raise ServiceError("conflict", "its worktree holds work; apply or discard that with `synapse worktree`")
             await remove_worktree(manager, session, keep_branch=False)

@@ -22,6 +22,7 @@ async def submit(call: Call, request: wire.SubmitTurn) -> wire.Submitted:
     plan, row = manager.plan(session.row, request, call.caller.loosest_mode), session.row
     plan = replace(plan, compact=request.compact, mcp=request.mcp | plan.mcp)
     if request.worktree and not row.worktree:
+        manager.go_to_its_folder()
         with session.held():
             worktree = row.worktree = await worktrees.create(manager.root, manager.workshop.worktrees)
             session.touch()

@@ -35,6 +35,7 @@ async def add(call: Call, request: wire.AddSchedule) -> wire.Schedule:
     if await timetable.table.count() >= MAX_SCHEDULES:
         raise ServiceError("conflict", f"there are {MAX_SCHEDULES:,} schedules; remove some")
     manager = await call.router.manager(run.project_id)
+    manager.go_to_its_folder()
     plan = manager.plan(SessionRow.new(run.project_id, ""), run, call.caller.loosest_mode)  # refuse now, not at night
     if run.worktree and not enclosing_checkout(manager.root):
         raise ServiceError("invalid_request", "a worktree needs a git repository")

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import trio
+from msgspec.structs import replace
 
 from synapse.contract.errors import ServiceError, ToolError
 from synapse.contract.runs import Undone
@@ -24,6 +25,8 @@ operations = Operations()
 async def revert(call: Call, request: Revert) -> Reverted:
     manager = await call.router.manager(request.project)
     try:
+        if manager.placement.is_shared:
+            await _go_to_its_records(manager, request)
         target = await _choose(manager, request)
         session = await manager.session(target.thread_id)
         with session.held("revert_turn_running"), trio.CancelScope(shield=True):  # a client may leave halfway
@@ -35,6 +38,23 @@ async def revert(call: Call, request: Revert) -> Reverted:
         raise ServiceError("workspace_revert_failed", str(error)) from None
     await call.store.flush()
     return _result(request, target, undo, files)
+
+
+async def _go_to_its_records(manager: RuntimeManager, request: Revert) -> None:
+    """They lie on the node that ran the turn, which is where its session stays while that node runs."""
+    project_id, thread_id = manager.project_id, request.session.thread_id if request.session else None
+    found = await manager.store.read(
+        lambda db: (
+            next(iter(runs.page(db, project_id, None, request.turn_id, None, 1)), None)
+            if request.turn_id
+            else runs.latest_change(db, project_id, thread_id, undone=request.redo)
+        )
+    )
+    if thread_id := thread_id or (found.thread_id if found else None):
+        await manager.session(thread_id)
+    manager.go_to_its_folder()
+    if found and not (request.turn_id or request.conversation):  # or an earlier turn would pass for the latest
+        await _choose(manager, replace(request, turn_id=found.run.id))
 
 
 async def _choose(manager: RuntimeManager, request: Revert) -> Record:

@@ -21,7 +21,7 @@ operations = Operations()
 @operations.handler
 async def diff(call: Call, request: wire.GetWorktreeDiff) -> wire.Diff:
     manager = await call.router.manager(request.project)
-    worktree = _worktree(await manager.stored_session(request.session.thread_id))
+    worktree = _worktree(manager, await manager.stored_session(request.session.thread_id))
     return as_diff(".", await worktrees.diff(manager.root, worktree, MAX_DIFF_BYTES), MAX_DIFF_BYTES)
 
 
@@ -31,7 +31,7 @@ async def apply(call: Call, request: wire.ApplyWorktree) -> wire.WorktreeClosed:
     session = await manager.stored_session(request.thread)
     record, workshop = Record(new_id(), request.thread, manager.root), manager.workshop
     with session.held():
-        worktree = _worktree(session)
+        worktree = _worktree(manager, session)
         await session.commands.stop()
         recorder = workshop.recorder(manager.project_id, workshop.workspace(manager.root), record)
         applied = await worktrees.apply(manager.root, worktree, recorder)
@@ -52,7 +52,7 @@ async def discard(call: Call, request: wire.DiscardWorktree) -> wire.WorktreeClo
 
 
 async def remove_worktree(manager: RuntimeManager, session: SessionRuntime, *, keep_branch: bool) -> None:
-    worktree = _worktree(session)
+    worktree = _worktree(manager, session)
     await session.commands.stop()
     await worktrees.remove(manager.root, worktree, keep_branch=keep_branch)
     await manager.workshop.forget(manager.project_id, root=Path(worktree.root))
@@ -60,7 +60,8 @@ async def remove_worktree(manager: RuntimeManager, session: SessionRuntime, *, k
     session.row.worktree = None
 
 
-def _worktree(session: SessionRuntime) -> Worktree:
+def _worktree(manager: RuntimeManager, session: SessionRuntime) -> Worktree:
     if session.row.worktree is None:
         raise ServiceError("not_found", "the session has no worktree")
+    manager.require_reach(session.row)
     return session.row.worktree

@@ -8,12 +8,12 @@ from synapse.contract.runs import Run
 from synapse.contract.values import json_size
 from synapse.contract.wire.events import EventFilter, EventsRequest, WatchEvents
 from synapse.contract.wire.request import SessionRef
-from synapse.store.log import SessionLog
+from synapse.store.log import StoredLog
 from synapse.store.queries import EVENT_OVERHEAD
 
 
 class SessionFeed:
-    def __init__(self, log: SessionLog, request: EventsRequest[Any], page: int) -> None:
+    def __init__(self, log: StoredLog, request: EventsRequest[Any], page: int) -> None:
         if request.after > log.appended:
             raise ServiceError("invalid_cursor", f"the cursor is beyond the latest event, {log.appended}")
         self._log, self._request, self._page = log, request, page
@@ -59,7 +59,7 @@ class SessionFeed:
 class RunFeed(SessionFeed):
     """One Run's events, through its ending. `last` is that event's sequence, or 0 while there is none."""
 
-    def __init__(self, log: SessionLog, run: Run, after: int, last: int) -> None:
+    def __init__(self, log: StoredLog, run: Run, after: int, last: int) -> None:
         ref, only_this = SessionRef(log.row.project_id, log.row.thread_id), EventFilter([], [run.id])
         super().__init__(log, WatchEvents(ref, max(after, run.first_sequence - 1), 2**23, only_this), 1024)
         self.finished = 0 < last <= after

@@ -14,6 +14,7 @@ from synapse.contract.errors import ServiceError, SettingsError
 from synapse.contract.runs import MODES, Budget, Mode, Plan, Run
 from synapse.contract.wire.turns import RunOptions
 from synapse.models.providers import check_caller, choose_endpoint, secret_variables
+from synapse.runtime.placement import Elsewhere, Placement
 from synapse.runtime.sessions.session import AgentFactory, SessionRuntime
 from synapse.runtime.sessions.subagents import SubAgentRunner
 from synapse.runtime.sessions.turns import Turns
@@ -33,23 +34,36 @@ class RuntimeManager:
         equipment: Equipment,
         make_agent: AgentFactory,
         turns: Turns,
-        allowances: set[tuple[str, str]],
+        placement: Placement,
     ) -> None:
-        self.project_id, self.root, self._trusted = project.id, Path(project.path), project.trusted
+        self.project, self.project_id, self.root, self.placement = project, project.id, Path(project.path), placement
         self.store, self.equipment, self.workshop = store, equipment, equipment.workshop
         self.subagents: SubAgents = SubAgentRunner(self.session, turns)
-        self.make_agent, self.turns, self.allowances = make_agent, turns, allowances
+        self.make_agent, self.turns = make_agent, turns
+        self.allowances: set[tuple[str, str]] = set()
         self.sessions: dict[str, SessionRuntime] = {}
         self.last_used = trio.current_time()
         self._loading = trio.Lock()
 
     def settings(self) -> ProjectSettings:
         """Read anew each time, so that a change reaches later runs with no restart."""
-        return load_project_settings(self.root, self._trusted)
+        seen = None if self.placement.reaches(self.root) else self.project.settings or "{}"
+        return load_project_settings(self.root, self.project.trusted, seen)
+
+    def can_run(self, row: SessionRow) -> bool:
+        return self.placement.reaches(self.root, row.worktree)
+
+    def require_reach(self, row: SessionRow) -> None:
+        """Its worktree would otherwise pass for one that is gone."""
+        if not self.can_run(row) and row.node != self.placement.name:
+            raise ServiceError("conflict", f"the session's worktree is on the node {row.node}, which is not running")
+
+    def go_to_its_folder(self) -> None:
+        self.placement.go_where_it_is(self.project_id, self.root)
 
     def trust(self, fingerprint: str | None) -> None:
         self.store.trust(self.project_id, fingerprint)
-        self._trusted = fingerprint
+        self.project.trusted = fingerprint
 
     def workspace(self, row: SessionRow) -> Workspace:
         return self.workshop.workspace(row.worktree.root if row.worktree else self.root)
@@ -60,7 +74,7 @@ class RuntimeManager:
         return None
 
     def plan(self, row: SessionRow, request: RunOptions[Any], loosest: Mode) -> Plan:
-        if not (root := self.workspace(row).root).is_dir():
+        if not (root := self.workspace(row).root).is_dir() and self.can_run(row):
             raise ServiceError("invalid_request", f"the session's folder is gone: {root}")
         found = self.settings()
         settings = found.effective
@@ -101,8 +115,12 @@ class RuntimeManager:
     async def session(self, thread_id: str) -> SessionRuntime:
         """The session with this id, loaded or new. A new one is stored only once something changes it."""
         if not (session := self._loaded(thread_id)):
-            async with self._loading:
-                session = self._loaded(thread_id) or await self._load(thread_id)
+            claim = await self.placement.claim(self.project_id, thread_id)  # outside the lock, so many commit at once
+            try:
+                async with self._loading:
+                    session = self._loaded(thread_id) or await self._load(thread_id)
+            finally:
+                self.placement.release(claim)
         session.last_used = trio.current_time()
         return session
 
@@ -120,8 +138,11 @@ class RuntimeManager:
 
     async def add_fork(self, parent: SessionRow, child: SessionRow, turns: Sequence[Run]) -> None:
         async with self._loading:
-            taken = self._loaded(child.thread_id) or await self._load(child.thread_id)
-            if taken.row.exists:
+            try:
+                taken = self._loaded(child.thread_id) or await self._load(child.thread_id)
+            except Elsewhere:
+                taken = None
+            if not taken or taken.row.exists:
                 raise ServiceError("conflict", "a session with that id already exists")
             self.store.delete_session(taken.row)  # the empty row of one that was only ever opened
             self.unload(taken)
@@ -132,6 +153,13 @@ class RuntimeManager:
         session.commands.release()
         if self.sessions.get(session.row.thread_id) is session:
             del self.sessions[session.row.thread_id]
+            self.placement.release(session.claim)
+
+    def drop(self, session: SessionRuntime, error: ServiceError) -> None:
+        """Unload it whatever it is doing. A request that still has it gets the error."""
+        session.log.fail(error)
+        self.turns.withdraw(self.project_id, session)
+        self.unload(session)
 
     async def keep_house(self, unused_since: float) -> None:
         for session in list(self.sessions.values()):
@@ -150,11 +178,17 @@ class RuntimeManager:
         return None if session is None or session.log.error else session
 
     async def _load(self, thread_id: str) -> SessionRuntime:
-        stored = await self.store.read(lambda db: queries.find_session(db, self.project_id, thread_id))
-        session = SessionRuntime(self, stored or StoredSession(SessionRow.new(self.project_id, thread_id)))
-        await session.recover(after_failure=thread_id in self.sessions)
+        claim = await self.placement.claim(self.project_id, thread_id)
+        try:
+            stored = await self.store.read(lambda db: queries.find_session(db, self.project_id, thread_id))
+            session = SessionRuntime(self, stored or StoredSession(SessionRow.new(self.project_id, thread_id)), claim)
+            await session.recover(after_failure=thread_id in self.sessions)
+        except BaseException:
+            self.placement.release(claim)
+            raise
         if broken := self.sessions.get(thread_id):
             session.commands = broken.commands
+            self.placement.release(broken.claim)
         self.sessions[thread_id] = session
         if broken:
             session.advance()

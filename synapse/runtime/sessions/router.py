@@ -1,13 +1,14 @@
 """All projects in memory."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import trio
 
 from synapse.agent.context import Equipment
 from synapse.contract.errors import ServiceError
 from synapse.contract.values import now_us
+from synapse.runtime.placement import Elsewhere, Placement
 from synapse.runtime.sessions.manager import RuntimeManager
 from synapse.runtime.sessions.session import AgentFactory
 from synapse.runtime.sessions.turns import Turns
@@ -20,26 +21,37 @@ IDLE_AFTER_S = 120
 
 
 class RuntimeManagerRouter:
-    def __init__(self, turns: Turns, store: Store, equipment: Equipment, agent_factory: Callable[[], AgentFactory]):
+    def __init__(
+        self,
+        turns: Turns,
+        store: Store,
+        placement: Placement,
+        equipment: Equipment,
+        agent_factory: Callable[[], AgentFactory],
+    ) -> None:
         self.turns, self._store, self._equipment, self._agent_factory = turns, store, equipment, agent_factory
-        self._managers: dict[str, RuntimeManager] = {}
+        self._placement = placement
+        self.managers: dict[str, RuntimeManager] = {}
 
     async def manager(self, project_id: str) -> RuntimeManager:
-        if project_id not in self._managers:
+        manager = self.managers.get(project_id)
+        if manager is None or self._placement.is_shared:  # another node may have changed what is trusted or allowed
             project = await self._store.project(project_id)
             if project is None:
                 raise ServiceError("not_found", "no such project")
             allowances = await self._store.allowances(project.id)
-            built = RuntimeManager(project, self._store, self._equipment, self._agent_factory(), self.turns, allowances)
-            self._managers.setdefault(project_id, built)
-        manager = self._managers[project_id]
+            if not (manager := self.managers.get(project_id)):
+                parts = self._equipment, self._agent_factory(), self.turns, self._placement
+                manager = self.managers[project_id] = RuntimeManager(project, self._store, *parts)
+            manager.project = project
+            manager.allowances.update(allowances)
         manager.last_used = trio.current_time()
         return manager
 
     def gauges(self) -> dict[str, int]:
         return {
-            "loaded_projects": len(self._managers),
-            "loaded_sessions": sum(len(manager.sessions) for manager in self._managers.values()),
+            "loaded_projects": len(self.managers),
+            "loaded_sessions": sum(len(manager.sessions) for manager in self.managers.values()),
             "active_runs": self.turns.running,
             "sessions_waiting_for_room": self.turns.waiting,
         }
@@ -53,13 +65,14 @@ class RuntimeManagerRouter:
     async def sweep(self) -> None:
         """Memory follows active work, and the disk final content."""
         unused_since = trio.current_time() - IDLE_AFTER_S
-        for project_id, manager in list(self._managers.items()):
+        for project_id, manager in list(self.managers.items()):
             await manager.keep_house(unused_since)
             if not manager.sessions and manager.last_used <= unused_since:
-                del self._managers[project_id]
+                del self.managers[project_id]
                 await self._equipment.workshop.put_away(project_id)
         for project_id, thread_id in await self._store.read(lambda db: queries.overdue(db, now_us())):
-            (await (await self.manager(project_id)).session(thread_id)).advance()
+            with suppress(Elsewhere):
+                (await (await self.manager(project_id)).session(thread_id)).advance()
         await self._end_orphans()
         await self._equipment.workshop.sweep()
         await self._store.prune(now_us())
@@ -67,19 +80,21 @@ class RuntimeManagerRouter:
 
     async def _end_orphans(self) -> None:
         for project_id, thread_id in await self._store.read(queries.orphans):
-            await (await (await self.manager(project_id)).session(thread_id)).cancel_all("parent")
+            with suppress(Elsewhere):
+                await (await (await self.manager(project_id)).session(thread_id)).cancel_all("parent")
 
 
 @asynccontextmanager
 async def open_router(
     store: Store,
+    placement: Placement,
     equipment: Equipment,
     agent_factory: Callable[[], AgentFactory],
     max_active_runs: int,
     will_resume: Callable[[], bool],
 ) -> AsyncIterator[RuntimeManagerRouter]:
     async with open_background() as nursery:
-        router = RuntimeManagerRouter(Turns(nursery, max_active_runs), store, equipment, agent_factory)
+        router = RuntimeManagerRouter(Turns(nursery, max_active_runs), store, placement, equipment, agent_factory)
         try:
             yield router
         finally:

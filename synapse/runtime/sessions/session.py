@@ -19,6 +19,7 @@ from synapse.contract.events import Actor, Image
 from synapse.contract.runs import Mode, Plan, Run
 from synapse.contract.values import iso, json_size, new_id, now_us, one_line, today
 from synapse.contract.wire.sessions import View, ViewStatus
+from synapse.runtime.placement import Claim, Placement
 from synapse.runtime.sessions.replay import replay
 from synapse.runtime.sessions.turns import Turns
 from synapse.store import queries
@@ -50,6 +51,9 @@ class Host(Protocol):
     turns: Turns
     make_agent: AgentFactory
     allowances: set[tuple[str, str]]
+    placement: Placement
+
+    def can_run(self, row: SessionRow) -> bool: ...
 
     def allow(self, tool: str, subject: str) -> None: ...
 
@@ -59,8 +63,8 @@ class Host(Protocol):
 class SessionRuntime:
     """No method awaits between checking the state and changing it, so none needs a lock."""
 
-    def __init__(self, host: Host, stored: StoredSession) -> None:
-        self._host = host
+    def __init__(self, host: Host, stored: StoredSession, claim: Claim) -> None:
+        self._host, self.claim = host, claim
         self.row = stored.row
         self.log = host.store.open_log(stored, on_break=self._stop_agent)
         self.active = next((run for run in stored.unfinished if run.status != "queued"), None)
@@ -74,6 +78,7 @@ class SessionRuntime:
         self._agent_scope: trio.CancelScope | None = None
         self._wrapping_up = self._held = False
         self._released = Signal()
+        self._told_to_wait: str | None = None  # the latest Run that was
 
     @property
     def busy(self) -> bool:
@@ -86,6 +91,10 @@ class SessionRuntime:
     @property
     def in_use(self) -> bool:
         return self.working or self._held or bool(self.commands.running or (self.queue and not self.active))
+
+    @property
+    def can_move(self) -> bool:
+        return not (self.working or self._held or self.commands.running) and self.log.stored == self.log.appended
 
     @contextmanager
     def held(self, code: str = "conflict") -> Iterator[None]:
@@ -134,6 +143,8 @@ class SessionRuntime:
         """Store the row's changes, as the session's latest activity."""
         self.row.updated_us = now_us()
         self.log.save_row()
+        if self.row.node != self._host.placement.name and self._host.can_run(self.row):
+            self.row.node = self._host.placement.name
 
     # Loading
 
@@ -186,10 +197,12 @@ class SessionRuntime:
         run, prompt = Run(new_id(), plan, now_us(), actor=actor), events.TurnQueued(text, list(images))
         run.parent_id = self.parent[0].run_id if self.parent else None
         self.row.listed, self.row.is_open = not self.parent, True
-        if self.busy or not (self.parent or self._host.turns.admit(self.row.project_id, self)):
+        can_run = self._host.can_run(self.row)
+        if self.busy or not (self.parent or (can_run and self._host.turns.admit(self.row.project_id, self))):
             self.touch()
             self._append(run, prompt, actor)
             self.queue.append(run)
+            self.advance()
         else:
             self._begin(run, prompt)
         return run
@@ -199,7 +212,9 @@ class SessionRuntime:
         turns = self._host.turns
         if self.working or not turns.accepting or self.log.error or (self.row.root_id and not self.parent):
             return
-        if self.active and self.active.status == "running":
+        if not (self.parent or self._host.can_run(self.row)):
+            self._say_why_it_waits()
+        elif self.active and self.active.status == "running":
             self._close_loose_ends(goes_on=True)
             self.emit(events.TurnResumed(after_crash=not self.conversation.turn.suspended))
             self.touch()
@@ -255,6 +270,8 @@ class SessionRuntime:
             raise ServiceError("no_active_turn", f"the turn waits for {len(actions)} decisions, not {len(decisions)}")
         if not self._host.turns.accepting:
             raise ServiceError("closed", "the daemon is stopping")
+        if not (self.parent or self._host.can_run(self.row)):
+            raise ServiceError("conflict", "no running node reaches the session's folder; answer once one does")
         self.emit(events.ApprovalResolved(decisions), actor)
         self.touch()
         for action, decision in zip(actions, decisions, strict=True):
@@ -326,6 +343,11 @@ class SessionRuntime:
         for notice in run.plan.notices:
             self.emit(events.Notice(notice))
         self._start_agent()
+
+    def _say_why_it_waits(self) -> None:
+        if (run := self.queue[-1] if self.queue else self.active) and run.id != self._told_to_wait:
+            self._told_to_wait = run.id
+            self._append(run, events.Notice(f"Waiting for a node that reaches {run.plan.root}; none is running."))
 
     def _start_agent(self) -> None:
         self._agent_scope = trio.CancelScope()

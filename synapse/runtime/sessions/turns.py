@@ -26,6 +26,16 @@ class Turns:
     def waiting(self) -> int:
         return sum(map(len, self._waiting.values()))
 
+    @property
+    def room(self) -> int:
+        return self._limit - self.running
+
+    def withdraw(self, project_id: str, session: Candidate) -> None:
+        if sessions := self._waiting.get(project_id):
+            sessions.pop(session, None)
+            if not sessions:
+                del self._waiting[project_id]
+
     def admit(self, project_id: str, session: Candidate) -> bool:
         """If there is no room, it is advanced when its turn comes. Projects take turns, as do their sessions."""
         if session is self._admitted or (self.running < self._limit and not self._waiting):

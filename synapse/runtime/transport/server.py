@@ -73,10 +73,13 @@ class RuntimeWebSocketServer:
             )
         elif exchange.verb in ("GET", "HEAD") and await self._answer_openly(exchange):
             pass
-        elif caller := await self._caller(scope, "http"):
-            await self._api.serve(caller, exchange)
         else:
-            await refuse(exchange, "unauthenticated")
+            try:
+                caller = await self._caller(scope, "http")
+            except StoreError as error:
+                await refuse(exchange, error.code)
+            else:
+                await (self._api.serve(caller, exchange) if caller else refuse(exchange, "unauthenticated"))
 
     async def _answer_openly(self, exchange: Exchange) -> bool:
         """What reveals nothing needs no credential, and is neither audited nor counted."""
@@ -98,6 +101,12 @@ class RuntimeWebSocketServer:
         await send(
             {"type": "websocket.accept", "subprotocol": "synapse" if "synapse" in scope["subprotocols"] else None}
         )
+        with suppress(StoreError):  # the caller could not be looked up, or audited
+            await self._converse(scope, receive, send)
+            return
+        await close_websocket(send, CloseCode.INTERNAL_ERROR)
+
+    async def _converse(self, scope: Scope, receive: Receive, send: Send) -> None:
         caller = await self._caller(scope, "websocket")
         if caller is None or self._stopping:
             await close_websocket(send, CloseCode.SHUTDOWN if caller else CloseCode.REFUSED)
@@ -108,8 +117,6 @@ class RuntimeWebSocketServer:
         try:
             async with self._service.connected(caller, lambda: connection.close(CloseCode.REFUSED)):
                 await connection.serve()
-        except StoreError:  # it could not be audited
-            await close_websocket(send, CloseCode.INTERNAL_ERROR)
         finally:
             self._connections.remove(connection)
 

@@ -17,6 +17,8 @@ from tests.harness.script import Hold, write
 from tests.harness.talk import refused
 from tests.harness.world import PATIENCE_S, until, wait_until
 
+pytestmark = pytest.mark.both_stores
+
 ZONE = ZoneInfo("America/New_York")
 
 
@@ -66,6 +68,7 @@ def calendar(world, daemon, talk, monkeypatch):
     return calendar
 
 
+@pytest.mark.sqlite_only
 async def test_a_year_over_both_clock_changes_runs_each_day_once(world, calendar):
     schedules = [await calendar.add(cron) for cron in ("30 2 * * *", "30 1 * * *")]
     for _ in range(2 * 365):

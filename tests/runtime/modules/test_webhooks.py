@@ -1,10 +1,14 @@
 import socket
 
+import pytest
+
 from synapse.client import events, wire
 from tests.harness.receiver import SECRET
 from tests.harness.script import Refuse, write
 from tests.harness.talk import open_talk
 from tests.harness.world import until
+
+pytestmark = pytest.mark.both_stores
 
 
 async def test_endings_and_approvals_arrive_in_order_and_a_dead_address_delays_nothing(world, talk, receiver):

@@ -15,6 +15,8 @@ from tests.harness.raw import error_of, open_raw, open_tcp, read_to_end
 from tests.harness.script import Hold, shell
 from tests.harness.talk import refused
 
+pytestmark = pytest.mark.both_stores
+
 
 def example(kind, project_id, name=""):
     """The least that a request's declaration accepts."""
@@ -137,6 +139,7 @@ async def test_a_credential_is_confirmed_again_before_data_leaves(world, client,
         assert outcome(await api.get(f"{runs}/{talk.turn_id}/events")) == (401, {"code": "unauthenticated"})
 
 
+@pytest.mark.sqlite_only
 async def test_only_a_peppered_digest_is_stored_and_the_pepper_rotates(world):
     async def status():
         async with open_api(world, secret) as api:
@@ -176,6 +179,7 @@ async def test_the_audit_holds_requests_connections_changes_and_refusals(world, 
     ]
 
 
+@pytest.mark.sqlite_only
 async def test_with_no_audit_only_the_daemons_token_can_still_mend_things(world, client, talk, http, runs):
     guest = await issue(client, None, *Permission)
     await talk.begin(hold := Hold())

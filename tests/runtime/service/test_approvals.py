@@ -1,7 +1,11 @@
+import pytest
+
 from synapse.client import events
 from synapse.contract.wire import turns as wire
 from tests.harness.script import call, shell
 from tests.harness.talk import open_talk, refused
+
+pytestmark = pytest.mark.both_stores
 
 
 async def ask(talk, *calls):

@@ -1,3 +1,5 @@
+import pytest
+
 from synapse.contract.values import now_us
 from synapse.contract.wire import attachments as wire
 from synapse.contract.wire import sessions
@@ -6,6 +8,8 @@ from synapse.store.store import Store
 from tests.harness import pictures
 from tests.harness.talk import open_talk, refused
 from tests.harness.world import until
+
+pytestmark = pytest.mark.both_stores
 
 LARGE = pictures.PNG + bytes(range(256)) * 2000
 

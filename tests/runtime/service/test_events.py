@@ -1,3 +1,4 @@
+import pytest
 import trio
 
 from synapse.client import events
@@ -6,6 +7,8 @@ from synapse.contract.wire.events import EventFilter, ReadEvents
 from synapse.store.store import KEEP_DELTAS_US, Store
 from tests.harness.script import Hold
 from tests.harness.talk import open_talk, refused
+
+pytestmark = pytest.mark.both_stores
 
 
 async def test_reading_in_pages_gives_what_watching_gave(talk):

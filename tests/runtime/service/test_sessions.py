@@ -1,3 +1,4 @@
+import pytest
 import trio
 
 from synapse.client import SessionRef, events
@@ -6,6 +7,8 @@ from synapse.contract.wire import sessions as wire
 from synapse.contract.wire.connection import MAX_FRAME_BYTES
 from tests.harness.script import Hold, Refuse, Think, call
 from tests.harness.talk import open_talk, refused
+
+pytestmark = pytest.mark.both_stores
 
 
 async def titles(talk, text=""):

@@ -1,3 +1,4 @@
+import pytest
 import trio
 
 from synapse.client import events
@@ -5,6 +6,8 @@ from synapse.contract.wire import turns as wire
 from tests.harness.script import Hold, Refuse, Stop, call, shell
 from tests.harness.talk import open_talk, refused
 from tests.harness.world import until
+
+pytestmark = pytest.mark.both_stores
 
 
 async def test_a_plain_turn(talk):

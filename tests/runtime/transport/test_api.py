@@ -15,6 +15,8 @@ from tests.harness.script import Hold, call
 from tests.harness.talk import open_talk
 from tests.harness.world import PROGRAMS, until
 
+pytestmark = pytest.mark.both_stores
+
 
 def sse_events(text):
     return [dict(line.split(": ", 1) for line in block.splitlines()) for block in text.split("\n\n") if block]
@@ -117,6 +119,7 @@ async def test_probes_reveal_nothing_and_health_needs_a_credential(world, http):
     assert {each.name: each.value for each in samples}["synapse_refusals_total"] == 2
 
 
+@pytest.mark.sqlite_only
 async def test_what_the_wire_sends_fits_its_schema(world, http, talk):
     def check(value, schema):
         jsonschema.validate(value, schema | {"$defs": document["$defs"]})
@@ -138,6 +141,7 @@ async def test_what_the_wire_sends_fits_its_schema(world, http, talk):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.sqlite_only
 async def test_schemathesis_finds_the_api_as_documented(world):
     with world.daemon_process():
         async with open_talk(world) as talk:

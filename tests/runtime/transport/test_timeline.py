@@ -7,6 +7,8 @@ from tests.harness.http import issue, open_api, outcome
 from tests.harness.raw import open_tcp, read_to_end
 from tests.harness.script import Refuse, write
 
+pytestmark = pytest.mark.both_stores
+
 NOT_FOUND = 404, {"code": "run_not_found"}
 
 
@@ -79,6 +81,7 @@ async def test_a_missing_run_and_another_projects_are_the_same(world, http, talk
         "ALTER TABLE events RENAME TO gone",
     ],
 )
+@pytest.mark.sqlite_only
 async def test_it_fails_closed(world, http, timeline, damage):
     world.sql(damage)
     assert outcome(await http.get(timeline)) == (503, {"code": "store_unavailable"})
@@ -94,6 +97,7 @@ def test_a_wrong_order_fails_closed(sequences):
         project_timeline(Source, wire.runs.ListRunEvents("p", "r", after_sequence=5))
 
 
+@pytest.mark.sqlite_only
 async def test_a_page_is_found_by_the_index(world, daemon):
     sql = "SELECT kind FROM events WHERE run_id = '' AND is_delta = 0 AND turn_sequence > 0 ORDER BY turn_sequence"
     [(*_, step)] = world.sql(f"EXPLAIN QUERY PLAN {sql}")

@@ -1,0 +1,34 @@
+"""`synapse migrate`."""
+
+import click
+import trio
+
+from synapse.cli.attach import Place
+from synapse.cli.command import daemon_command, needing_extra
+from synapse.cli.terminal import tell
+from synapse.contract.errors import SettingsError
+from synapse.settings import DATABASE_VARIABLE, database_url
+from synapse.statedir import resolved_catalog_path
+
+
+@click.command()
+@daemon_command
+async def migrate(place: Place) -> None:
+    """Copy the local store into the empty PostgreSQL database that SYNAPSE_DATABASE_URL names."""
+    with needing_extra("postgres"):
+        from synapse.store.moving import copy_store
+    from synapse.runtime.daemon.lease import hold_lease
+    from synapse.runtime.daemon.private_files import load_node_name
+    from synapse.store.store import open_database
+
+    state, source = place.state_dir, resolved_catalog_path(place.state_dir)
+    if place.url or not database_url():
+        raise click.UsageError(f"Run this on the daemon's own machine, with {DATABASE_VARIABLE} set.")
+    if not source.exists():
+        raise SettingsError(f"there is no local store at {source}")
+    if state.lease_holder() is not None:
+        raise SettingsError("the daemon is running; stop it first, so that nothing is left behind")
+    async with hold_lease(state.lock), open_database(source):  # which brings its schema up to date
+        rows = await trio.to_thread.run_sync(copy_store, source, database_url(), load_node_name(state.node_name))
+    tell(f"Copied {rows['sessions']:,} sessions, {rows['runs']:,} runs and {rows['events']:,} events, with all else.")
+    tell(f"{source} is as it was. Start the daemon with {DATABASE_VARIABLE} set, and give other nodes its pepper.")

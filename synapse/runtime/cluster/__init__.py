@@ -1,0 +1,1 @@
+"""One daemon among several on PostgreSQL, which does all their coordination. Only a cluster imports this."""

@@ -1,0 +1,61 @@
+"""Runs go where the workspace is, and where there is room."""
+
+from dataclasses import replace
+
+from synapse.client import events, wire
+from synapse.runtime.daemon.options import PROFILES
+from tests.harness.script import Hold, write
+from tests.harness.talk import open_talk
+from tests.harness.world import until
+
+
+def reach_nothing(world):
+    """For the node that starts next."""
+    world.configure(tables=f'[cluster]\nworkspaces = ["{world.root / "elsewhere"}"]')
+
+
+async def test_a_node_that_does_not_reach_the_project_sends_its_runs_to_one_that_does(world, a, b):
+    async with a.daemon():
+        reach_nothing(world)
+        async with b.daemon(), open_talk(a), open_talk(b) as talk:
+            await talk.turn()
+            assert world.sql("SELECT node FROM sessions WHERE turns = 1") == [("a",)]
+            assert (await talk.call(wire.workspace.ListArtifacts)).entries == []
+
+
+async def test_with_no_such_node_a_run_waits_says_why_and_keeps_the_projects_settings(world, a, b):
+    world.write(".synapse/config.toml", 'mode = "read-only"')
+    async with a.daemon(), open_talk(a) as earlier:
+        pass
+    reach_nothing(world)
+    async with b.daemon(), open_talk(b, earlier) as talk:
+        await talk.begin([write("made", "x")], "done")
+        assert str(world.work) in (await talk.until(events.Notice)).text
+        run = await talk.client.call(wire.runs.GetRun(talk.ref.project_id, talk.turn_id))
+        assert (run.status, run.reason, run.mode) == ("queued", "no_node", "read-only")
+        assert (await talk.client.call(wire.daemon.Diagnose())).state == "degraded"
+        world.configure()
+        async with a.daemon():
+            await talk.until(events.TurnCompleted)
+    assert not (world.work / "made").exists()
+
+
+async def test_a_full_node_passes_a_run_on(world, a, b):
+    one_run = replace(PROFILES["edge"], active_runs=1)
+    async with a.daemon(profile=one_run), b.daemon(), open_talk(a) as first, open_talk(a) as second:
+        await first.begin([hold := Hold()])
+        await until(hold.reached.is_set)
+        await second.turn("meanwhile")
+        await second.turn("again")
+        hold.released.set()
+        await first.until(events.TurnCompleted)
+    assert world.sql("SELECT node, turns FROM sessions ORDER BY node") == [("a", 1), ("b", 2)]
+
+
+async def test_an_idle_session_goes_back_to_the_node_that_it_was_on(world, a, b):
+    async with b.daemon():
+        async with a.daemon(), open_talk(a) as earlier:
+            await earlier.turn()
+        async with a.daemon(), open_talk(b, earlier) as talk:
+            await talk.turn()
+    assert world.sql("SELECT node, turns FROM sessions") == [("a", 2)]
