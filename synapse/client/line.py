@@ -14,6 +14,11 @@ from synapse.contract.wire.request import Command, R, Request
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.02, 0.5
 MAX_REPEATS = 50  # of one request, which might itself be what breaks the connection
+PAUSES_S = {
+    None: 0,  # the connection was lost
+    "closed": 0.1,  # the daemon is stopping, and has not hung up yet
+    "store_unreachable": 0.6,  # a cluster's database is failing over
+}
 
 OnOutage = Callable[[float], Awaitable[None]]  # called before each attempt to reconnect, with the seconds so far
 
@@ -47,11 +52,11 @@ class Line:
             try:
                 return await link.call(request, on_result and partial(on_result, link))
             except (ConnectionLost, ServiceError) as error:
-                is_refusal = isinstance(error, ServiceError)
-                passes = error.code == "closed" if isinstance(error, ServiceError) else request.repeatable
+                code = error.code if isinstance(error, ServiceError) else None
+                passes = code == "closed" or (code in PAUSES_S and request.repeatable)
                 if not (passes and self.patience_s and repeats_left):
                     raise
-            await trio.sleep(0.1 * is_refusal)  # the daemon is stopping, and has not hung up yet
+            await trio.sleep(PAUSES_S[code])
         raise AssertionError("unreachable")
 
     async def _live_link(self) -> Link:

@@ -38,6 +38,14 @@ class StoreError(ServiceError):
         super().__init__("store_unavailable", message)
 
 
+class Outage(StoreError):
+    """A cluster's database is out of reach for now. A command may have happened, so repeat it with its id."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.code = "store_unreachable"
+
+
 class GitError(ServiceError):
     """git is missing, found no repository, or refused."""
 

@@ -15,7 +15,7 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader, Transformer
 from psycopg.conninfo import conninfo_to_dict
 
-from synapse.contract.errors import StoreError
+from synapse.contract.errors import Outage, StoreError
 
 OLDEST_SERVER = 14
 FETCHED_ROWS = 256
@@ -34,7 +34,7 @@ _SETUP = """SET synchronous_commit = on; SET default_transaction_isolation = 're
 _LOST = ("08", "57", "25006", "25P03")  # no connection, a server that stops, or one that is no primary any more
 
 
-class Disconnected(StoreError):
+class Disconnected(Outage):
     """Another connection may do better. A commit may have happened."""
 
 

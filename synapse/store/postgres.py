@@ -8,7 +8,7 @@ from typing import Any
 import psycopg
 import trio
 
-from synapse.contract.errors import StoreError
+from synapse.contract.errors import Outage, StoreError
 from synapse.contract.health import Health
 from synapse.store.connections import Connection, Disconnected, Pool, translated
 from synapse.store.database import NewerSchema, Reader, Statement, T, Topic, joined
@@ -47,7 +47,7 @@ class Postgres:
                     return
                 finally:
                     self._impatient.remove(scope)
-        raise StoreError(str(self.outage or "the database could not be reached for a moment"))
+        raise Outage(str(self.outage or "the database could not be reached for a moment"))
 
     def _note_outage(self, cause: StoreError) -> None:
         self.outage = cause
@@ -92,7 +92,7 @@ class Postgres:
             except psycopg.errors.DivisionByZero:
                 # An earlier try may have got through. Asking with a write waits for the standby, as that did.
                 if not connection.run(connection.written_out(_COUNT, (number, node_id, number))):
-                    raise StoreError("this node lost its lease, or the database lost its latest commits") from None
+                    raise Outage("this node lost its lease, or the database lost its latest commits") from None
 
         try:
             await self._persistently(work, self._writing)
@@ -146,7 +146,7 @@ class Postgres:
                 return await self._once(work, limiter)
             await trio.sleep(RETRY_S * has_failed)
             has_failed = True
-        raise StoreError(str(self.fenced or "this node lost its lease"))
+        raise Outage(str(self.fenced or "this node lost its lease"))
 
     async def _once(self, work: Callable[[Connection], T], limiter: trio.CapacityLimiter) -> T:
         is_connected = False

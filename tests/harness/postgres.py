@@ -22,7 +22,7 @@ def find_programs():
 
 class Server:
     def __init__(self, folder, settings):
-        self.folder, self._settings, self._process, self._names = folder, settings, None, itertools.count()
+        self.folder, self._settings, self.process, self._names = folder, settings, None, itertools.count()
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
 
@@ -43,20 +43,20 @@ class Server:
         settings = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": "", **self._settings}
         command = [find_programs() / "postgres", "-D", self.folder, *(f"--{k}={v}" for k, v in settings.items())]
         with open(f"{self.folder}.log", "ab") as log:
-            self._process = subprocess.Popen(command, stdout=log, stderr=log, cwd="/", **AS_A_USER)
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd="/", **AS_A_USER)
         import psycopg
 
         while True:
             with suppress(psycopg.OperationalError):
                 return self.sql("SELECT 1")
-            assert self._process.poll() is None, Path(f"{self.folder}.log").read_text()
+            assert self.process.poll() is None, Path(f"{self.folder}.log").read_text()
             time.sleep(0.02)
 
     def crash(self):
         """SIGQUIT: it ends at once, and writes nothing more."""
-        if self._process:
-            self._process.send_signal(signal.SIGQUIT)
-            self._process.wait()
+        if self.process:
+            self.process.send_signal(signal.SIGQUIT)
+            self.process.wait()
 
     def follow(self, primary):
         """Become its synchronous standby."""

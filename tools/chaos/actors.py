@@ -5,11 +5,8 @@ import time
 from contextlib import contextmanager, suppress
 
 import trio
-from msgspec.structs import replace
 
 from synapse.client import ServiceError, events, wire
-from synapse.contract.values import new_id
-from synapse.contract.wire.request import Command
 from tests.harness.script import Cut, Refuse, Think, call, shell
 
 SLEEP = "sleep 0.0404"  # by which left-over processes are found
@@ -34,24 +31,6 @@ def unreliable_model(chance):
         return stream(number, next(plan for limit, plan in plans.items() if roll < limit))
 
     return reply
-
-
-class Persistent:
-    """A client that sends a request again, as the same command, for as long as the store is unavailable."""
-
-    def __init__(self, client):
-        self._client = client
-
-    async def call(self, request):
-        if isinstance(request, Command):
-            request = replace(request, command_id=new_id())
-        while True:
-            with suppress_codes("store_unavailable"):
-                return await self._client.call(request)
-            await trio.sleep(0.1)
-
-    def watch(self, ref):
-        return self._client.watch(ref)
 
 
 async def drive(client, ref, chance, seen, is_over):

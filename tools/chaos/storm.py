@@ -86,13 +86,13 @@ async def _use_and_abuse(world, victim, chance, seen, kills, sessions):
         options = {"url": f"ws://127.0.0.1:{proxy_port}", "token": home.token} if through_proxy else {}
         async with home.connect(**options) as client:
             connected.append(client)
-            await work(actors.Persistent(client))
+            await work(client)
 
     network, connected, over = actors.Network(lambda: random.choice(victim.daemons).port), [], trio.Event()
-    async with victim.daemons[0].world.connect() as client, open_background() as background:
+    async with victim.daemons[0].world.connect() as own, open_background() as background:
         [listener] = await background.start(partial(trio.serve_tcp, network.serve, 0, host="127.0.0.1"))
-        proxy_port, own = listener.socket.getsockname()[1], actors.Persistent(client)
-        refs = [await client.new_session(world.work) for _ in range(sessions)]
+        proxy_port = listener.socket.getsockname()[1]
+        refs = [await own.new_session(world.work) for _ in range(sessions)]
         nightly = wire.runs.StartRun(refs[0].project_id, "scheduled", until="true")
         schedule = await own.call(wire.unattended.AddSchedule("@hourly", "UTC", nightly))
         every_two_seconds = "replace(definition, '@hourly', '*/2 * * * * *')"  # which no user can ask for

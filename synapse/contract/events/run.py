@@ -19,7 +19,7 @@ Reason = Literal[
 
 
 class ActivityStarted(Payload):
-    """A turn began to run. Clients take it as the turn's start, so only `turn_queued` comes earlier."""
+    """A turn began to run. Clients take it as the turn's start, so only `turn_queued` or a notice comes earlier."""
 
     kind = "activity_started"
     by = "system"

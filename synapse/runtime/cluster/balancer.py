@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import trio
 
-from synapse.contract.errors import ServiceError, StoreError
+from synapse.contract.errors import Outage, ServiceError
 from synapse.contract.health import Health
 from synapse.runtime.cluster.node import ClusterNode
 from synapse.runtime.placement import Claim, Elsewhere
@@ -48,7 +48,7 @@ class Balancer:
 
     async def let_go(self) -> None:
         """For a fenced node. It returns once nothing is left that could write as if it still had a session."""
-        error = self._store.outage or StoreError("this node lost its lease")
+        error = Outage(str(self._store.outage))
         while True:
             self._node.step_down()
             dropped = [(each, session) for each in self._router.managers.values() for session in each.sessions.values()]

@@ -9,7 +9,7 @@ from typing import Any
 
 import trio
 
-from synapse.contract.errors import ServiceError, SettingsError, StoreError
+from synapse.contract.errors import Outage, ServiceError, SettingsError, StoreError
 from synapse.contract.health import Node
 from synapse.contract.ports import Principal
 from synapse.contract.runs import Worktree
@@ -128,7 +128,7 @@ class ClusterNode(Placement):
         if nodes.is_like_a_subagents(name):
             name = await self._store.read(lambda db: nodes.root_thread(db, project_id, name))
         if self._database.fenced:
-            raise StoreError(str(self._database.fenced))
+            raise Outage(str(self._database.fenced))
         self.holds[claim := (project_id, name)] += 1
         try:
             while not self._confirmed.get(claim):

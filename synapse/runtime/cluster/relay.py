@@ -11,7 +11,7 @@ import msgspec
 import trio
 from msgspec import Raw, Struct
 
-from synapse.contract.errors import ServiceError, StoreError
+from synapse.contract.errors import Outage, ServiceError, StoreError
 from synapse.contract.ports import Principal
 from synapse.contract.values import new_id
 from synapse.contract.wire import METHODS
@@ -57,7 +57,7 @@ class Relay:
             except Elsewhere as moved:
                 node_id = moved.node_id
             if trio.current_time() > deadline:
-                raise StoreError(f"no node took the request within {SEARCH_S} s")
+                raise Outage(f"no node took the request within {SEARCH_S} s")
             await trio.sleep(min(tries * 0.005, 0.25))
         raise AssertionError("unreachable")
 
@@ -108,7 +108,5 @@ def _result(request: AnyRequest, text: str | None) -> Any:
     if text is None or (reply := msgspec.json.decode(text, type=_Reply)).elsewhere:
         raise Elsewhere(None)
     if reply.code:
-        raise (
-            StoreError(reply.message) if reply.code == "store_unavailable" else ServiceError(reply.code, reply.message)
-        )
+        raise (Outage(reply.message) if reply.code == "store_unreachable" else ServiceError(reply.code, reply.message))
     return msgspec.json.decode(reply.result, type=result_type(type(request)))

@@ -3,7 +3,7 @@
 import hmac
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from synapse.contract.errors import ServiceError, StoreError
@@ -129,10 +129,9 @@ class AccessControlledAgentRuntimeService:
 
     async def refused(self, caller: Principal, operation: str, project_id: str | None, code: str) -> None:
         self._audit.record(caller.subject, caller.via, operation, project_id, code, is_read=False)
-        if (
-            code != "busy" and not self._store.outage
-        ):  # that answer must leave at once, and a slow store may be its cause
-            await self._store.settled()
+        if code != "busy":  # that answer must leave at once, and a slow store may be its cause
+            with suppress(StoreError), self._impatiently():
+                await self._store.settled()
 
     async def _authorize(
         self, caller: Principal, operation: type[AnyRequest], project_id: str | None, needed: Iterable[Permission]

@@ -28,7 +28,7 @@ STATUSES = {
     413: ("too_large",),
     415: ("unsupported_media_type",),
     422: ("idempotency_key_reused",),
-    503: ("busy", "store_unavailable", "closed"),
+    503: ("busy", "store_unavailable", "store_unreachable", "closed"),
 }
 STATUS_OF = {code: status for status, codes in STATUSES.items() for code in codes}
 

@@ -106,7 +106,9 @@ async def test_nodes_answer_503_then_carry_on_with_the_promoted_standby(world, m
                 await trio.sleep(0.02)
             assert await status(api, "/projects") == 503
             await until(lambda: not outlasts_the_lease or "fenced" in a.state.log.read_text())
-            await trio.to_thread.run_sync(standby.promote)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(trio.to_thread.run_sync, standby.promote)
+                await talk.call(wire.sessions.RenameSession, "the client waits it out")
             await talk.until(events.TurnCompleted)
             said = [each.text for each in talk.seen(events.AnswerCompleted)]
             assert said == (["shown", "resumed"] if outlasts_the_lease else ["shown and more"])
