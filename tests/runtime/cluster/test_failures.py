@@ -105,7 +105,7 @@ async def test_nodes_answer_503_then_carry_on_with_the_promoted_standby(world, m
             while (await api.get("/health")).json()["state"] != "unavailable":
                 await trio.sleep(0.02)
             assert await status(api, "/projects") == 503
-            await until(lambda: not outlasts_the_lease or "fenced" in a.state.log.read_text())
+            await until(lambda: not outlasts_the_lease or a.state.log.read_text().count("fenced") == 2)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(trio.to_thread.run_sync, standby.promote)
                 await talk.call(wire.sessions.RenameSession, "the client waits it out")
