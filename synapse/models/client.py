@@ -16,7 +16,8 @@ from synapse.models.failures import classify
 from synapse.models.messages import Listener, Prompt, Reply
 from synapse.models.providers import api_key
 from synapse.models.sse import MAX_EVENT_BYTES, EventParser
-from synapse.network.http import Http, Response
+from synapse.network.exchange import Response
+from synapse.network.http import Http
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +110,7 @@ class ModelClient:
 
 async def _decode(response: Response, decoder: ReplyDecoder, patience: trio.CancelScope, stall_s: float) -> None:
     parser, size, renewed = EventParser(), 0, 0.0
-    async for chunk in response.chunks:
+    async for chunk in response:
         if not size and chunk.lstrip().startswith((b"{", b"<")):  # no stream at all
             whole = chunk + await response.read(MAX_EVENT_BYTES)
             if whole.lstrip().startswith(b"<"):
@@ -119,17 +120,14 @@ async def _decode(response: Response, decoder: ReplyDecoder, patience: trio.Canc
         size += len(chunk) if size or chunk.strip() else 0
         if size > MAX_RESPONSE_BYTES:
             raise ModelError(f"the model server sent more than {MAX_RESPONSE_BYTES >> 20} MiB in one reply")
-        for data in parser.feed(chunk):
-            if decoder.done:
-                break
-            decoder.feed(data)
+        if not decoder.done:
+            decoder.feed(*(events := parser.feed(chunk)))
             now = trio.current_time()
             if decoder.done:
                 patience.deadline = now + CLOSE_TIMEOUT_S
-            elif now > renewed + min(1, stall_s / 4) and not _is_keep_alive(data):
+            elif now > renewed + min(1, stall_s / 4) and not all(map(_is_keep_alive, events)):
                 patience.deadline, renewed = now + stall_s, now
-    for data in parser.finish():
-        decoder.feed(data)
+    decoder.feed(*parser.finish())
 
 
 def _is_keep_alive(data: bytes) -> bool:

@@ -34,6 +34,8 @@ class ReplyDecoder:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._half = ""  # of a character whose other half is still to come
+        self._untold: list[str] = []
+        self._is_thinking = False
         self.calls: list[PartialCall] = []
         self.parts: list[Part] = []
         self.usage = TokenUsage()
@@ -44,7 +46,28 @@ class ReplyDecoder:
     def on_event(self, event: Any, data: bytes) -> None:
         raise NotImplementedError
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, *events: bytes) -> None:
+        """The text of events that came together reaches the listener together."""
+        try:
+            for data in events:
+                if self.done:
+                    break
+                self._take(data)
+        finally:
+            self._tell()
+
+    def _tell(self) -> None:
+        if self._untold:
+            text, self._untold = "".join(self._untold), []
+            (self._listener.reasoning if self._is_thinking else self._listener.answer)(text)
+
+    def _note(self, text: str, *, is_thinking: bool) -> None:
+        if is_thinking != self._is_thinking:
+            self._tell()
+            self._is_thinking = is_thinking
+        self._untold.append(text)
+
+    def _take(self, data: bytes) -> None:
         try:
             event = self.events.decode(data)
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
@@ -63,11 +86,11 @@ class ReplyDecoder:
             if not self.parts or self.parts[-1].kind != "text":
                 self.parts.append(Part("text"))
             self.parts[-1].length += len(text)
-            self._listener.answer(text)
+            self._note(text, is_thinking=False)
 
     def think(self, text: str) -> None:
         if text := self._whole(text):
-            self._listener.reasoning(text)
+            self._note(text, is_thinking=True)
 
     def begin_call(self, call_id: str | None, name: str | None) -> PartialCall:
         self.calls.append(call := PartialCall(call_id or "", name or ""))

@@ -1,106 +1,137 @@
 """Connection pools that follow the environment's proxies and certificates."""
 
+import base64
 import os
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
-from dataclasses import dataclass
+import sys
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from functools import cached_property
-from typing import cast
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
-import httpcore2
 import trio
 
 from synapse import __version__
 from synapse.contract.errors import NetworkError
-from synapse.network.pacing import PacedBackend, Pacer
+from synapse.network.exchange import Connection, Response
+from synapse.network.pacing import PacedSocket, Pacer
 
-IDLE_CONNECTIONS = 32
+CONNECT_TIMEOUT_S = 15
+IDLE_CONNECTIONS = 32  # to each server
 IDLE_CONNECTION_S = 30
 
-_FAILURES = httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.ProxyError, httpcore2.UnsupportedProtocol
-
-
-@dataclass(frozen=True)
-class Response:
-    status: int
-    headers: dict[str, str]  # with names in lower case
-    chunks: AsyncIterator[bytes]
-
-    async def read(self, limit: int) -> bytes:
-        """Stops once it has more than `limit` bytes."""
-        body = bytearray()
-        async for chunk in self.chunks:
-            body += chunk
-            if len(body) > limit:
-                break
-        return bytes(body)
+_PORTS = {"http": 80, "https": 443}
 
 
 class Http:
-    def __init__(self, owner: AsyncExitStack) -> None:
-        self._owner, self._pacer = owner, Pacer()
-        self._pools: dict[tuple[bool, str], httpcore2.AsyncConnectionPool] = {}
+    def __init__(self) -> None:
+        self._pacer = Pacer()
+        self._idle: defaultdict[tuple[str, str], list[Connection]] = defaultdict(list)  # the latest last
         self._has_proxies = any(name.lower().endswith("_proxy") for name in os.environ)
 
     @asynccontextmanager
     async def request(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes = b""
     ) -> AsyncIterator[Response]:
         """It has no timeout and follows no redirect."""
-        sent: dict[bytes | str, bytes | str] = {"User-Agent": f"synapse/{__version__}", **headers}  # type: ignore[dict-item]
-        try:
-            with self._pacer.streaming():
-                async with (
-                    (await self._pool(url)).stream(method, url, headers=sent, content=body) as response,
-                    aclosing(cast(AsyncGenerator[bytes, None], aiter(response.stream))) as chunks,  # type: ignore[arg-type]
-                ):
-                    received = {name.decode().lower(): value.decode("latin-1") for name, value in response.headers}
-                    yield Response(response.status, received, chunks)
-        except _FAILURES as error:
-            raise NetworkError(str(error) or type(error).__name__) from None
-
-    async def _pool(self, url: str) -> httpcore2.AsyncConnectionPool:
-        key = secure, proxy = url.startswith("https:"), _proxy_for(url) if self._has_proxies else ""
-        if key not in self._pools:
+        server, proxy = urlsplit(url), _proxy_for(url) if self._has_proxies else None
+        sent = {"Host": server.netloc, "User-Agent": f"synapse/{__version__}", **headers}
+        target = (server.path or "/") + f"?{server.query}" * bool(server.query)
+        if proxy and server.scheme == "http":
+            target, sent = f"http://{server.netloc}{target}", sent | _proxy_password(proxy)
+        with self._pacer.streaming():
+            connection = self._reuse(server[:2]) or await self._connect(server, proxy)
+            response = None
             try:
-                tls = await trio.to_thread.run_sync(lambda: self._tls) if secure or "https:" in proxy else None
+                yield (response := await connection.request(method, target, sent, body))
+            finally:
+                if response:
+                    response.close()
+                if response and response.keeps_alive and len(idle := self._idle[server[:2]]) < IDLE_CONNECTIONS:
+                    connection.idle_since = trio.current_time()
+                    idle.append(connection)
+                else:
+                    connection.socket.close()
+
+    def close_idle(self, for_s: float = -1) -> None:
+        for server, idle in list(self._idle.items()):
+            while idle and trio.current_time() - idle[0].idle_since > for_s:
+                idle.pop(0).socket.close()
+            if not idle:
+                del self._idle[server]
+
+    def _reuse(self, server: tuple[str, str]) -> Connection | None:
+        self.close_idle(IDLE_CONNECTION_S)
+        while idle := self._idle.get(server):
+            if (connection := idle.pop()).socket.is_quiet():
+                return connection
+            connection.socket.close()
+        return None
+
+    async def _connect(self, server: SplitResult, proxy: SplitResult | None) -> Connection:
+        first, connection = proxy or server, None
+        try:
+            with trio.fail_after(CONNECT_TIMEOUT_S):
+                connected = await trio.open_tcp_stream(first.hostname or "", first.port or _PORTS[first.scheme])
+                connection = Connection(PacedSocket(connected, self._pacer))
+                await self._secure(connection, first)
+                if proxy and server.scheme == "https":
+                    await _tunnel(connection, server, proxy)
+                    await self._secure(connection, server)
+            return connection
+        except BaseException as error:
+            if connection:
+                connection.socket.close()
+            if isinstance(error, trio.TooSlowError):
+                raise NetworkError(f"no connection within {CONNECT_TIMEOUT_S} s") from None
+            if isinstance(error, trio.BrokenResourceError):
+                raise NetworkError(str(error.__cause__ or "the TLS handshake failed")) from None
+            if isinstance(error, OSError | ValueError):
+                raise NetworkError(str(error)) from None
+            raise
+
+    async def _secure(self, connection: Connection, server: SplitResult) -> None:
+        if server.scheme == "https":
+            try:
+                context = await trio.to_thread.run_sync(lambda: self._tls)
             except OSError as error:
                 raise NetworkError(f"the certificates in SSL_CERT_FILE cannot be read: {error}") from None
-            pool = httpcore2.AsyncConnectionPool(
-                ssl_context=tls,
-                proxy=_parse_proxy(proxy, tls) if proxy else None,
-                max_connections=None,
-                max_keepalive_connections=IDLE_CONNECTIONS,
-                keepalive_expiry=IDLE_CONNECTION_S,
-                network_backend=PacedBackend(self._pacer),
-            )
-            self._owner.push_async_callback(pool.aclose)
-            self._pools.setdefault(key, pool)
-        return self._pools[key]
+            await connection.secure(context, server.hostname or "")
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        return httpcore2.default_ssl_context()
+        named = os.environ.get("SSL_CERT_FILE") or None
+        if sys.platform != "linux" and not (named or os.environ.get("SSL_CERT_DIR")):
+            import truststore  # there, OpenSSL does not know the system's certificates
+
+            return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return ssl.create_default_context(cafile=named)
 
 
-def _proxy_for(url: str) -> str:
+async def _tunnel(connection: Connection, server: SplitResult, proxy: SplitResult) -> None:
+    address = server.netloc if server.port else f"{server.netloc}:443"
+    response = await connection.request("CONNECT", address, {"Host": address, **_proxy_password(proxy)})
+    response.close()
+    if response.status // 100 != 2:
+        raise NetworkError(f"the proxy answered {response.status}")
+
+
+def _proxy_for(url: str) -> SplitResult | None:
     from urllib.request import getproxies, proxy_bypass  # slow to import
 
     parts, proxies = urlsplit(url), getproxies()
-    if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
-        return ""
-    return proxies.get(parts.scheme) or proxies.get("all") or ""
+    named = proxies.get(parts.scheme) or proxies.get("all")
+    if not named or parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
+        return None
+    if (proxy := urlsplit(named if "://" in named else f"http://{named}")).scheme not in _PORTS:
+        raise NetworkError(f"the environment names a {proxy.scheme} proxy, and only HTTP proxies are supported")
+    return proxy
 
 
-def _parse_proxy(url: str, tls: ssl.SSLContext | None) -> httpcore2.Proxy:
-    parts = urlsplit(url if "://" in url else f"http://{url}")
-    if parts.scheme not in ("http", "https"):
-        raise NetworkError(f"the environment names a {parts.scheme} proxy, and only HTTP proxies are supported")
-    auth = (unquote(parts.username).encode(), unquote(parts.password or "").encode()) if parts.username else None
-    address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-    return httpcore2.Proxy(address, auth, ssl_context=tls if parts.scheme == "https" else None)
+def _proxy_password(proxy: SplitResult) -> dict[str, str]:
+    secret = base64.b64encode(unquote(f"{proxy.username}:{proxy.password or ''}").encode()).decode()
+    return {"Proxy-Authorization": f"Basic {secret}"} if proxy.username else {}
 
 
 def is_usable_url(url: str) -> bool:
@@ -114,5 +145,7 @@ def is_usable_url(url: str) -> bool:
 
 @asynccontextmanager
 async def open_http() -> AsyncIterator[Http]:
-    async with AsyncExitStack() as owner:
-        yield Http(owner)
+    try:
+        yield (http := Http())
+    finally:
+        http.close_idle()
