@@ -1,10 +1,14 @@
 """Server-sent events, from bytes to each event's data. No I/O."""
 
 import codecs
+import re
 
 from synapse.contract.errors import ModelError
 
 MAX_EVENT_BYTES = 16 * 1024 * 1024
+
+_PLAIN_EVENTS = re.compile(rb"(?:(?:event: .*\n)?data: .*(?<!\r)\n\n)++")
+_DATA = re.compile(rb"data: (.*)\n\n")
 
 
 class EventParser:
@@ -14,9 +18,8 @@ class EventParser:
         self._size = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        is_one_line = chunk.startswith(b"data: ") and chunk.endswith(b"\n\n") and chunk.count(b"\n") == 2
-        if is_one_line and not self._size:  # as nearly every chunk is
-            return [chunk[6:-2]]
+        if not self._size and _PLAIN_EVENTS.fullmatch(chunk):  # as nearly every chunk is
+            return _DATA.findall(chunk)
         self._size += len(chunk)
         if self._size > MAX_EVENT_BYTES:
             raise ModelError(f"the model server sent an event of more than {MAX_EVENT_BYTES >> 20} MiB")

@@ -5,6 +5,7 @@ share that cost. So a stream that has just been read waits for the next tick, wh
 the daemon is idle and grows with the number of open streams.
 """
 
+import math
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,19 +14,22 @@ import trio
 
 READ_BYTES = 64 * 1024
 IDLE_TICK_S = 0.002
-TICK_PER_STREAM_S = 0.00015
-MAX_TICK_S = 0.06
+TICK_FOR_FEW_S = 0.0035  # 50 streams wait 25 ms, which nobody sees, and do not fill a core
+TICK_PER_STREAM_S = 0.00025  # a little more than one stream's read, commit and frame cost
+MAX_TICK_S = 0.25
+GROUPS = 5
 UNPACED_READS = 6  # enough for the headers, the first words, and all of a short reply
 
 
 class Pacer:
     def __init__(self) -> None:
         self._streams = 0
-        self._tick: trio.Event | None = None
+        self._ticks: dict[float, trio.Event] = {}
 
     @property
     def period(self) -> float:
-        return min(max(self._streams * TICK_PER_STREAM_S, IDLE_TICK_S), MAX_TICK_S)
+        streams = self._streams // 4 * 4  # so that it seldom changes, which would split the groups
+        return max(IDLE_TICK_S, math.sqrt(streams) * TICK_FOR_FEW_S, min(streams * TICK_PER_STREAM_S, MAX_TICK_S))
 
     @contextmanager
     def streaming(self) -> Iterator[None]:
@@ -36,15 +40,19 @@ class Pacer:
             self._streams -= 1
 
     async def next_tick(self) -> None:
-        if self._tick is not None:
-            await self._tick.wait()
+        """About a period from now. Streams wake in a few groups, so none waits for the work of all the others."""
+        period = self.period
+        step = max(period / GROUPS, IDLE_TICK_S)
+        due = round((trio.current_time() + period) / step) * step
+        if (tick := self._ticks.get(due)) is not None:
+            await tick.wait()
             return
         # The first to wait keeps time for the rest, so there is no timer while nothing streams.
-        tick = self._tick = trio.Event()
+        tick = self._ticks[due] = trio.Event()
         try:
-            await trio.sleep(self.period)
+            await trio.sleep_until(due)
         finally:
-            self._tick = None
+            del self._ticks[due]
             tick.set()
 
 

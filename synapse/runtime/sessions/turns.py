@@ -18,6 +18,7 @@ class Turns:
         self._waiting: dict[str, dict[Candidate, None]] = {}  # by project; both in the order of their turn
         self._admitted: Candidate | None = None
         self._ended = Signal()
+        self._turnstile = trio.Lock()
         self.running = 0
         self.accepting = True
         self.suspending = False  # the daemon is stopping, and the next is to go on with what runs
@@ -48,6 +49,7 @@ class Turns:
 
         async def run() -> None:
             try:
+                await self._pass_turnstile()
                 await turn()
             finally:
                 self.running -= counted
@@ -56,6 +58,16 @@ class Turns:
 
         self.running += counted
         self._nursery.start_soon(run)
+
+    async def _pass_turnstile(self) -> None:
+        """Of many that start at once, one goes on in each round of the event loop, so running streams do not stall."""
+        with trio.CancelScope(shield=True):  # a turn that never ran could not record its end
+            try:
+                self._turnstile.acquire_nowait()
+            except trio.WouldBlock:
+                await self._turnstile.acquire()
+            await trio.lowlevel.checkpoint()
+            self._turnstile.release()
 
     async def drain(self) -> None:
         """Wait until no turn is running, and from that instant accept no more."""

@@ -1,11 +1,12 @@
 """The shapes that pass between the HTTP server and us."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 Scope = dict[str, Any]
 Receive = Callable[[], Awaitable[dict[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
+SendTexts = Callable[[Iterable[bytes]], Awaitable[None]]  # each, in UTF-8, as a frame of its own
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 

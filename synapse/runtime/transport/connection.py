@@ -23,7 +23,7 @@ from synapse.contract.wire.connection import (
 )
 from synapse.contract.wire.request import AnyRequest
 from synapse.runtime.transport import envelope
-from synapse.runtime.transport.asgi import Receive, Send
+from synapse.runtime.transport.asgi import Receive, Send, SendTexts
 from synapse.runtime.transport.envelope import ProtocolError, RequestId
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,10 @@ async def close_websocket(send: Send, code: CloseCode) -> None:
 
 
 class Connection:
-    def __init__(self, service: AgentRuntimeService, caller: Principal, receive: Receive, send: Send) -> None:
+    def __init__(
+        self, service: AgentRuntimeService, caller: Principal, receive: Receive, send: Send, send_texts: SendTexts
+    ) -> None:
+        self._send_texts = send_texts
         self._service, self._caller, self._receive, self._send_message = service, caller, receive, send
         self._scope = trio.CancelScope()
         self._close_code: CloseCode | None = None
@@ -128,10 +131,10 @@ class Connection:
     async def _relay(self, name: str, feed: EventFeed) -> None:
         try:
             while events := await feed.next_events():
-                for event in events:
-                    if name not in self._subscriptions:  # a send need not yield, so a cancel may not have landed
-                        return
-                    await self._notify(wire.EVENT, wire.Notification(name, event, event.sequence))
+                if name not in self._subscriptions:  # reading need not yield, so a cancel may not have landed
+                    return
+                notes = (wire.Notification(name, event, event.sequence) for event in events)
+                await self._send(*[envelope.notification_frame(wire.EVENT, note) for note in notes])
             last = wire.SUBSCRIPTION_COMPLETE, wire.Notification(name, cursor=feed.cursor)
         except ServiceError as error:
             last = wire.SUBSCRIPTION_ERROR, wire.Notification(name, error=envelope.failure(error))
@@ -140,21 +143,18 @@ class Connection:
             self.close(CloseCode.INTERNAL_ERROR)
             return
         if self._subscriptions.pop(name, None):
-            await self._notify(*last)
+            await self._send(envelope.notification_frame(*last))
 
-    async def _notify(self, method: str, params: wire.Notification) -> None:
-        await self._send(envelope.notification_frame(method, params))
-
-    async def _reply(self, request_id: RequestId, frame: str) -> None:
+    async def _reply(self, request_id: RequestId, frame: bytes) -> None:
         self._in_flight.discard(request_id)
         await self._send(frame)
 
-    async def _send(self, frame: str) -> None:
+    async def _send(self, *frames: bytes) -> None:
         if self._unsent >= MAX_UNSENT:
             self.close(CloseCode.SLOW_READER)
             return
         self._unsent += 1
         try:
-            await self._send_message({"type": "websocket.send", "text": frame})
+            await self._send_texts(frames)
         finally:
             self._unsent -= 1

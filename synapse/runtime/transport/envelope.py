@@ -68,17 +68,13 @@ def failure(error: ServiceError) -> Failure:
     return Failure(code, clip(str(error).encode(errors="replace").decode(), 2000), ErrorData(error.code))
 
 
-def result_frame(request_id: RequestId, result: object) -> str:
-    return _encode({"jsonrpc": "2.0", "id": request_id, "meta": _META, "result": result})
+def result_frame(request_id: RequestId, result: object) -> bytes:
+    return msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "meta": _META, "result": result})
 
 
-def error_frame(request_id: RequestId | None, error: ServiceError) -> str:
-    return _encode({"jsonrpc": "2.0", "id": request_id, "meta": _META, "error": failure(error)})
+def error_frame(request_id: RequestId | None, error: ServiceError) -> bytes:
+    return msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "meta": _META, "error": failure(error)})
 
 
-def notification_frame(method: str, params: Notification) -> str:
-    return _encode({"jsonrpc": "2.0", "meta": _META, "method": method, "params": params})
-
-
-def _encode(frame: dict[str, object]) -> str:
-    return msgspec.json.encode(frame).decode()
+def notification_frame(method: str, params: Notification) -> bytes:
+    return msgspec.json.encode({"jsonrpc": "2.0", "meta": _META, "method": method, "params": params})

@@ -5,8 +5,10 @@ waits seconds at shutdown, and needs lifespan messages answered.
 """
 
 import logging
+import socket
 import ssl
-from collections.abc import AsyncIterator, Callable
+import struct
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -18,6 +20,7 @@ from hypercorn.protocol.ws_stream import WSStream
 from hypercorn.trio.tcp_server import MAX_RECV, TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import LifespanState
+from wsproto.connection import ConnectionState
 
 from synapse.contract.wire.connection import MAX_FRAME_BYTES
 from synapse.runtime.transport.asgi import App
@@ -32,6 +35,7 @@ HANDSHAKE_TIMEOUT_S = 10
 LINGER_S = 2  # for a client to read our last words and hang up; closing sooner could reset them away
 SHUTDOWN_GRACE_S = 0.3
 TRUST = "synapse.trust"  # in the scope: call it once the caller is known, or the connection may give way to others
+SEND_TEXTS = "synapse.send_texts"  # in a WebSocket's scope
 
 _GONE = (trio.BrokenResourceError, trio.ClosedResourceError)
 
@@ -54,7 +58,10 @@ class _Connection(TCPServer):
         self._asgi, self._strangers = app, strangers
         self._life = trio.CancelScope()
         self._unsent = bytearray()
-        self._closing = False
+        self._closing = self._is_writing = False
+        self._plain = None if isinstance(stream, trio.SSLStream) else socket.socket(fileno=stream.socket.fileno())
+        if self._plain:
+            self._plain.setblocking(False)
         self._filled, self._emptied = Signal(), Signal()
 
     def drop(self) -> None:
@@ -74,6 +81,8 @@ class _Connection(TCPServer):
             log.warning("dropped a connection: %s", type(error).__name__)  # its text may quote a header
         finally:
             self._strangers.pop(self, None)
+            if self._plain:
+                self._plain.detach()  # the stream owns it
 
     async def _call_app(self, scope: Any, receive: Any, send: Any, *unused: object) -> None:
         def stop_receiving() -> None:
@@ -92,6 +101,7 @@ class _Connection(TCPServer):
         stream, scope[TRUST] = getattr(self.protocol.protocol, "stream", None), partial(self._strangers.pop, self, None)
         if isinstance(stream, WSStream):
             stream.handshake.extensions = None  # deflate is accepted whenever offered, at 90 kB a connection
+            scope[SEND_TEXTS] = partial(self._send_texts, stream)
             await self._asgi(scope, receive, send)
             stop_receiving()
             await self._close()
@@ -106,10 +116,24 @@ class _Connection(TCPServer):
         if not isinstance(event, RawData):
             await super().protocol_send(event)
         elif not self._closing:
-            self._unsent += event.data
-            self._filled.notify()
-            while len(self._unsent) > HIGH_WATER_BYTES:
-                await self._emptied.wait()
+            await self._buffer(event.data)
+
+    async def _send_texts(self, stream: WSStream, texts: Iterable[bytes]) -> None:
+        """Through Hypercorn and the writing task, a frame would cost several times the system call."""
+        if self._closing or stream.closed or stream.connection.state is not ConnectionState.OPEN:
+            return
+        data = b"".join([_frame_head(len(text)) + text for text in texts])
+        if self._plain and not (self._unsent or self._is_writing):
+            with suppress(OSError):  # the writing task meets it again
+                data = data[self._plain.send(data) :]
+        if data:
+            await self._buffer(data)
+
+    async def _buffer(self, data: bytes) -> None:
+        self._unsent += data
+        self._filled.notify()
+        while len(self._unsent) > HIGH_WATER_BYTES:
+            await self._emptied.wait()
 
     async def _write(self) -> None:
         with suppress(*_GONE, trio.TooSlowError):
@@ -120,8 +144,10 @@ class _Connection(TCPServer):
                 data = self._unsent[:HIGH_WATER_BYTES]
                 del self._unsent[:HIGH_WATER_BYTES]
                 self._emptied.notify()
+                self._is_writing = True
                 with trio.fail_after(STALL_TIMEOUT_S):
                     await self.stream.send_all(data)
+                self._is_writing = False
             await getattr(self.stream, "transport_stream", self.stream).send_eof()
             self._life.relative_deadline = LINGER_S
             return
@@ -142,6 +168,13 @@ class _Connection(TCPServer):
     async def _close(self) -> None:
         self._closing = True
         self._filled.notify()
+
+
+def _frame_head(size: int) -> bytes:
+    """Of a whole text frame from a server (RFC 6455, 5.2)."""
+    if size < 126:
+        return struct.pack("!BB", 0x81, size)
+    return struct.pack("!BBH", 0x81, 126, size) if size < 2**16 else struct.pack("!BBQ", 0x81, 127, size)
 
 
 def _make_config() -> Config:
@@ -166,14 +199,14 @@ async def serve(
     connections = 0
     strangers: dict[_Connection, None] = {}  # oldest first
 
-    async def handle(socket: trio.SocketStream) -> None:
+    async def handle(accepted: trio.SocketStream) -> None:
         nonlocal connections
         if connections >= max_connections and strangers:
             next(iter(strangers)).drop()
         elif connections >= max_connections:
             log.warning("refused a connection: %d are open", connections)
             return
-        stream = trio.SSLStream(socket, tls, server_side=True, https_compatible=True) if tls else socket
+        stream = trio.SSLStream(accepted, tls, server_side=True, https_compatible=True) if tls else accepted
         connections += 1
         try:
             await _Connection(app, config, context, stream, strangers).serve()

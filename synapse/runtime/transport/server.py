@@ -112,7 +112,7 @@ class RuntimeWebSocketServer:
             await close_websocket(send, CloseCode.SHUTDOWN if caller else CloseCode.REFUSED)
             return
         log.info("%s connected from %s", caller.subject, scope["client"])
-        connection = Connection(self._service, caller, receive, send)
+        connection = Connection(self._service, caller, receive, send, scope[hypercorn_adapter.SEND_TEXTS])
         self._connections.add(connection)
         try:
             async with self._service.connected(caller, lambda: connection.close(CloseCode.REFUSED)):
