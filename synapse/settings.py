@@ -163,7 +163,7 @@ def _parse(content: bytes, source: str) -> dict[str, Any]:
         return _checked(tomllib.loads(content.decode("utf-8-sig")), source)
     except UnicodeDecodeError:
         raise SettingsError(f"{source}: not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise SettingsError(f"{source}: not valid TOML: {error}") from None
 
 

@@ -40,7 +40,7 @@ async def host(state_dir: StateDir, token_file: Path | None) -> AsyncIterator[bo
 
 def _explain(error: StartRefused) -> str:
     """Unlike the daemon's stderr, which may be a shared journal, the user's own terminal gets the detail."""
-    if error.refusal in (Refusal.NEEDS_EXTRA, Refusal.WRONG_PEPPER):
+    if error.refusal in (Refusal.NEEDS_EXTRA, Refusal.WRONG_PEPPER, Refusal.NODE_NAME):
         return str(error.refusal.value)
     cause = error.refusal.value.partition(". ")[0]
     return f"{cause}: {error}"

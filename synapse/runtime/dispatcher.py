@@ -79,6 +79,8 @@ class Dispatcher:
                     task_status = trio.TASK_STATUS_IGNORED
                     while placement.leads == leads:
                         await stored.wait()
+                        if not placement.leads:
+                            self._failures = await self._announced.failures()
             except StoreError:
                 await trio.sleep(RETRY_DELAYS_S[0])
             self._workers, self._busy, self._failures, self._is_started = {}, set(), {}, False

@@ -68,6 +68,12 @@ class Announcements:
     async def deliveries(self, consumer: str, limit: int) -> list[Delivery]:
         return await self._deliveries("ORDER BY d.position DESC, lane LIMIT ?", consumer, limit)
 
+    async def failures(self) -> dict[tuple[str, str], str]:
+        """By consumer and lane, where the attempt after its cursor failed."""
+        sql = """SELECT d.consumer, d.lane, result FROM cursors AS c JOIN deliveries AS d ON d.position > c.position
+            AND d.consumer = c.consumer AND d.lane = c.lane WHERE status <> 'delivered'"""
+        return {(consumer, lane): result for consumer, lane, result in await self.store.select(sql)}
+
     async def prune(self) -> None:
         """The latest stays, since the next is numbered from it."""
         sql = "SELECT MAX(position) FROM announcements WHERE created_us < ? AND position < ?"

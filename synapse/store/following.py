@@ -42,6 +42,9 @@ class Followers:
                 if self._logs.get(session_id) is log:
                     del self._logs[session_id]
 
+    def follows(self, project_id: str, thread_id: str) -> bool:
+        return any((log.row.project_id, log.row.thread_id) == (project_id, thread_id) for log in self._logs.values())
+
     def look_at(self, session_ids: Iterable[int] | None = None) -> None:
         self._stale |= self._logs.keys() & (self._logs if session_ids is None else session_ids)
         self._work.notify()

@@ -178,7 +178,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             result TEXT NOT NULL
         )""",
         "CREATE INDEX receipts_by_age ON receipts (created_us)",
-        # The rest is a cluster's. All that a node has goes with its row.
+        # The rest is a cluster's. What a node holds goes with its row.
         """CREATE TABLE nodes (
             id TEXT PRIMARY KEY,
             name TEXT NOT NULL,
@@ -199,6 +199,15 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             name TEXT NOT NULL,
             node_id TEXT NOT NULL REFERENCES nodes ON DELETE CASCADE,
             PRIMARY KEY (project_id, name)
+        )""",
+        """CREATE TABLE undo_records (
+            id TEXT PRIMARY KEY,
+            root TEXT NOT NULL,
+            use TEXT NOT NULL,
+            changed_us BIGINT NOT NULL,
+            project_id TEXT NOT NULL,
+            thread_id TEXT NOT NULL,
+            node TEXT NOT NULL
         )""",
         """CREATE TABLE calls (
             id TEXT PRIMARY KEY,

@@ -31,6 +31,10 @@ class Leases:
             ("INSERT INTO writers VALUES (?, 0)", [node_id]),
         )
 
+    async def expiry(self, name: str) -> int:
+        sql = "SELECT COALESCE(MAX(expires_us), 0) FROM nodes WHERE name = ?"
+        return int((await self._database.attempt([(sql, [name])], self._patience_s))[0][0])
+
     async def renew(self, node_id: str, runs: int) -> bool:
         sql = f"UPDATE nodes SET expires_us = {_EXPIRY}, runs = ? WHERE id = ? AND expires_us > {NOW_US} RETURNING 1"
         return bool(await self._database.attempt([(sql, [self._lease_us, runs, node_id])], self._patience_s))

@@ -56,17 +56,6 @@ def page(
     return _select(db, conditions, f"ORDER BY {order} DESC, runs.id DESC LIMIT {limit}")
 
 
-def latest_change(db: Reader, project_id: str, thread_id: str | None, *, undone: bool) -> PlacedRun | None:
-    """The latest that changed files: in that session, or else in the project's own folder."""
-    changed = "EXISTS (SELECT 1 FROM events WHERE run_id = runs.id AND is_delta = 0 AND kind = 'turn_changes')"
-    conditions: dict[str, list[object]] = {
-        "runs.project_id = ?": [project_id],
-        f"{changed} AND undone IS {'NOT' * undone} NULL": [],
-        **({"thread_id = ?": [thread_id]} if thread_id else {"worktree IS NULL": []}),
-    }
-    return next(iter(_select(db, conditions, "ORDER BY runs.created_us DESC LIMIT 1")), None)
-
-
 def question(db: Reader, run_id: str) -> ApprovalRequired:
     """The latest of a Run that waits."""
     sql = f"""SELECT {EVENT_COLUMNS} FROM events WHERE run_id = ? AND is_delta = 0 AND kind = 'approval_required'

@@ -77,6 +77,12 @@ class ScheduleTable:
             WHERE schedule_id = ? ORDER BY at_us DESC LIMIT ?"""
         return [Slot(*each) for each in await self._store.select(sql, row.id, limit)]
 
+    async def refusals(self) -> dict[str, str]:
+        """Why, for some of those whose latest slot could not start."""
+        sql = """SELECT id, detail FROM schedules CROSS JOIN slots WHERE schedule_id = id AND next_us IS NOT NULL
+            AND at_us = (SELECT MAX(at_us) FROM slots WHERE schedule_id = id) AND outcome = 'refused' LIMIT 20"""
+        return dict(await self._store.select(sql))
+
     async def has_unfinished_run(self, row: ScheduleRow) -> bool:
         sql = "SELECT 1 FROM slots JOIN runs ON id = run_id WHERE schedule_id = ? AND ended_us IS NULL LIMIT 1"
         return bool(await self._store.select(sql, row.id))

@@ -1,12 +1,14 @@
 """Putting back what a record changed. The undo is a record too, so it can be undone in turn. It blocks."""
 
 from pathlib import Path
+from typing import Any
 
 from synapse.contract.errors import ServiceError, ToolError
 from synapse.contract.wire.workspace import RevertedFile
 from synapse.workspace.recording import Recorder
 from synapse.workspace.snapshots import ABSENT, FileChange, Record, Snapshots, is_kept, mode_of
 
+_IS_RUN, _IS_UNDO = "undoes IS NULL", "undoes IN (SELECT id FROM records WHERE undoes IS NULL)"
 _HAS_WORK_LEFT = """(watching_since_ns IS NOT NULL OR EXISTS (SELECT 1 FROM changes
     WHERE record_id = records.id AND before <> after AND author <> 'other' AND NOT reverted AND NOT tried))"""
 
@@ -22,10 +24,18 @@ def choose_record(
         scope = "thread_id = COALESCE(?, thread_id)"
         if record_id:
             return ledger.find_record(f"{scope} AND substr(id, 1, length(?2)) = ?2", thread_id, record_id)
-        kind = "undoes IN (SELECT id FROM records WHERE undoes IS NULL)" if redo else "undoes IS NULL"
+        kind = _IS_UNDO if redo else _IS_RUN
         return ledger.find_record(
             f"{scope} AND (?1 IS NOT NULL OR root = ?2) AND {kind} AND {_HAS_WORK_LEFT}", thread_id, bytes(root)
         )
+
+
+def list_records(snapshots: Snapshots, thread_id: str) -> list[Any]:
+    """The id, folder, use and time of each, for other nodes to choose from as `choose_record` does."""
+    sql = f"""SELECT id, CAST(root AS TEXT), CASE WHEN NOT {_HAS_WORK_LEFT} THEN 'none' WHEN {_IS_RUN} THEN 'undo'
+        WHEN {_IS_UNDO} THEN 'redo' ELSE 'none' END, changed_ns / 1000 FROM records WHERE thread_id = ?"""
+    with snapshots.transaction() as ledger:
+        return ledger.db.execute(sql, (thread_id,)).fetchall()
 
 
 def undone_paths(snapshots: Snapshots, record: Record) -> tuple[str, list[Path]]:

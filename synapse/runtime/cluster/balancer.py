@@ -1,12 +1,12 @@
 """Moving work: taking up what no node has, and passing on what cannot start here."""
 
 from collections import defaultdict
-from contextlib import suppress
 
 import trio
 
-from synapse.contract.errors import Outage, ServiceError
+from synapse.contract.errors import Outage
 from synapse.contract.health import Health
+from synapse.runtime.cluster.membership import contained
 from synapse.runtime.cluster.node import ClusterNode
 from synapse.runtime.placement import Claim, Elsewhere
 from synapse.runtime.sessions.manager import RuntimeManager
@@ -14,6 +14,8 @@ from synapse.runtime.sessions.router import RuntimeManagerRouter
 from synapse.runtime.sessions.session import SessionRuntime
 from synapse.store import nodes
 from synapse.store.store import Store
+from synapse.store.undo_index import UndoIndex
+from synapse.workspace.workshop import Workshop
 
 POLL_S = 0.02
 
@@ -43,8 +45,14 @@ class Balancer:
                 families[session.claim].append(session)
             for claim, family in families.items():
                 self._pass_on(manager, claim, family)
-        if self._node.max_runs:
-            await self._take_up()
+        await self._take_up()
+
+    async def forget_deleted(self, workshop: Workshop) -> None:
+        """The undo records of sessions that were deleted through another node."""
+        index = UndoIndex(self._store, self._node.name or "")
+        for project_id, thread_id in await index.of_deleted_sessions():
+            await workshop.forget(project_id, thread_id)
+            index.forget(project_id, thread_id)
 
     async def let_go(self) -> None:
         """For a fenced node. It returns once nothing is left that could write as if it still had a session."""
@@ -67,7 +75,8 @@ class Balancer:
         able = self._node.others_that_reach(manager.project_id)
         able = [each for each in able if not root.row.worktree or each.node.name == root.row.node]
         waits_for_room = root.queue and not root.active and self._router.turns.room <= 0
-        if able and ((waits_for_room and able[0].room > 0) or not manager.can_run(root.row)):
+        is_for_others = not manager.can_run(root.row) or (root.busy and not self._node.max_runs)
+        if able and ((waits_for_room and able[0].room > 0) or is_for_others):
             for session in family:
                 manager.drop(session, Elsewhere(None))
             if root.busy and not (root.active and root.active.status == "waiting"):
@@ -75,13 +84,15 @@ class Balancer:
 
     async def _take_up(self) -> None:
         async def take(project_id: str, thread_id: str) -> None:
-            with suppress(ServiceError):
+            with contained():
                 (await (await self._router.manager(project_id)).session(thread_id)).advance()
 
         node, room = self._node, self._router.turns.room
         work = await self._store.read_stored(lambda db: nodes.work_for(db, node.membership.node_id))
         async with trio.open_nursery() as nursery:
             for project_id, thread_id, is_ours in work:
+                if not (node.max_runs or node.membership.followers.follows(project_id, thread_id)):
+                    continue  # a command that hosts the daemon resumes only what it is asked about
                 manager = self._router.managers.get(project_id)
                 if session := manager.sessions.get(thread_id) if manager else None:
                     session.advance()

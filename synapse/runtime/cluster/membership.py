@@ -4,13 +4,14 @@ import itertools
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import trio
 
-from synapse.contract.errors import StoreError
+from synapse.contract.errors import Outage, ServiceError, StoreError
 from synapse.contract.values import new_id
+from synapse.runtime.placement import Elsewhere
 from synapse.store.following import Followers
 from synapse.store.nodes import MEMBERS, Leases
 from synapse.store.postgres import RETRY_S, Postgres
@@ -27,6 +28,16 @@ CALLS = "calls"
 
 async def _nothing() -> None:
     pass
+
+
+@contextmanager
+def contained() -> Iterator[None]:
+    """Trouble with one project or session would otherwise stop every node in turn."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, Outage | Elsewhere):
+            log.error("the cluster's upkeep failed: %s", error, exc_info=not isinstance(error, ServiceError))
 
 
 class Membership:
@@ -55,15 +66,22 @@ class Membership:
                 wake()
 
     async def each_time(self, topics: Iterable[str], work: Callable[[], Awaitable[object]]) -> None:
-        """Now, and whenever one of the topics comes up. What the store fails is left to the next time."""
+        """Now, and whenever one of the topics comes up. What fails is left to the next time."""
         due = trio.Event()
         for topic in topics:
             self.on(topic, lambda: due.set())
         while True:
-            with suppress(StoreError):
+            with contained():
                 await work()
             await due.wait()
             due = trio.Event()
+
+    async def is_name_taken(self) -> bool:
+        """By a node that still beats, rather than by this one before it crashed."""
+        if before := await self._leases.expiry(self._name):
+            await trio.sleep(self._beat_s * 1.5)
+            return await self._leases.expiry(self._name) > before
+        return False
 
     async def join(self, replacing: str) -> None:
         node_id, asked_at = new_id(), time.monotonic()
@@ -108,6 +126,7 @@ class Membership:
             asked_at = time.monotonic()
             with suppress(StoreError):
                 if not await self._leases.renew(self.node_id, self.count_runs()):
+                    self._database.fence(StoreError("the cluster no longer counts this node as one of its own"))
                     return
                 self._extend(asked_at)
                 self._database.note_answer()

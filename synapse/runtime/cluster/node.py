@@ -9,7 +9,7 @@ from typing import Any
 
 import trio
 
-from synapse.contract.errors import Outage, ServiceError, SettingsError, StoreError
+from synapse.contract.errors import Outage, ServiceError, SettingsError, StoreError, SynapseError
 from synapse.contract.health import Node
 from synapse.contract.ports import Principal
 from synapse.contract.runs import Worktree
@@ -28,6 +28,10 @@ from synapse.store.store import Store
 from synapse.tasks import open_background
 
 LEAD: Claim = "", "lead"
+
+
+class NameTaken(SynapseError):
+    pass
 
 
 class ClusterNode(Placement):
@@ -94,7 +98,7 @@ class ClusterNode(Placement):
         if not self.reaches(root):
             for member in self.others_that_reach(project_id):
                 raise Elsewhere(member.id)
-            raise ServiceError("conflict", f"no running node reaches {root}; start one that does")
+            raise ServiceError("no_node", f"no running node reaches {root}; start one that does")
 
     async def note_project(self, project: ProjectRow) -> None:
         if project.id not in self.reached:
@@ -171,7 +175,9 @@ async def open_node(
 ) -> AsyncIterator[ClusterNode]:
     node = ClusterNode(database, store, name, max_runs, workspaces)
     membership = node.membership
-    await membership.join(replacing=name)  # the lock on the state directory shows that its earlier life is over
+    if await membership.is_name_taken():
+        raise NameTaken(f"a running node is named {name}")
+    await membership.join(replacing=name)
     try:
         async with open_background() as nursery:
             for task in (membership.stay, membership.listen, membership.followers.run):

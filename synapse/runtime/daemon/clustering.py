@@ -2,10 +2,11 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from synapse.contract.errors import StoreError
 from synapse.runtime.cluster.balancer import Balancer
-from synapse.runtime.cluster.node import ClusterNode, open_node
+from synapse.runtime.cluster.node import ClusterNode, NameTaken, open_node
 from synapse.runtime.composition import Context
 from synapse.runtime.daemon.options import Options, Refusal, refusing
 from synapse.runtime.daemon.private_files import load_node_name
@@ -30,7 +31,7 @@ async def join(context: Context) -> AsyncIterator[Placement]:
         name = load_node_name(options.state_dir.node_name)
     max_runs, workspaces = 0 if options.hosted else options.profile.active_runs, context.setting("cluster").workspaces
     async with AsyncExitStack() as stack:
-        with refusing(Refusal.POSTGRES, StoreError):
+        with refusing(Refusal.POSTGRES, StoreError), refusing(Refusal.NODE_NAME, NameTaken):
             node = await stack.enter_async_context(open_node(store.database, store, name, max_runs, workspaces))
         yield node
 
@@ -38,12 +39,12 @@ async def join(context: Context) -> AsyncIterator[Placement]:
 @asynccontextmanager
 async def take_part(context: Context) -> AsyncIterator[None]:
     """Only now, with its pepper accepted, does it offer to work."""
-    node, router, keeper = context.get(Placement), context.get(RuntimeManagerRouter), context.get(Workshop).keeper
+    node, router, workshop = context.get(Placement), context.get(RuntimeManagerRouter), context.get(Workshop)
     assert isinstance(node, ClusterNode)
     balancer, membership = Balancer(node, router, context.get(Store)), node.membership
     membership.count_runs = lambda: router.turns.running + router.turns.waiting
-    membership.on_renewal, membership.let_go = keeper.allow_until, balancer.let_go
-    keeper.allow_until(membership.good_until)
+    membership.on_renewal, membership.let_go = workshop.keeper.allow_until, balancer.let_go
+    workshop.keeper.allow_until(membership.good_until)
     context.report_health(lambda: [balancer.health()])
     with refusing(Refusal.POSTGRES, StoreError):
         await node.survey()
@@ -53,5 +54,6 @@ async def take_part(context: Context) -> AsyncIterator[None]:
         nursery.start_soon(node.relay.serve, context.get(AccessControlledAgentRuntimeService).perform)
         nursery.start_soon(membership.each_time, [MEMBERS], balancer.step)
         nursery.start_soon(membership.each_time, [PROJECTS], node.survey)
+        nursery.start_soon(membership.each_time, [PROJECTS], partial(balancer.forget_deleted, workshop))
         nursery.start_soon(membership.each_time, [CREDENTIALS], context.get(Keyring).refresh)
         yield

@@ -57,6 +57,9 @@ class Refusal(Enum):
         "the pepper is not this cluster's. Copy the file `pepper` from another node's state directory, "
         "or name a shared one as pepper_file under [cluster]."
     )
+    NODE_NAME = (
+        "a running node has this one's name. Delete the file `node-name` in the state directory, which was copied."
+    )
     NEEDS_EXTRA = "SYNAPSE_DATABASE_URL needs an extra. Run: pip install 'synapse-runtime[postgres]'"
     POSTGRES = "PostgreSQL cannot be used. Check SYNAPSE_DATABASE_URL, and run `synapse doctor` for the cause."
     SETTINGS = "the settings are not valid. Run `synapse doctor` to see the file and key."

@@ -21,6 +21,7 @@ from synapse.store.schedules import SCHEDULES, ScheduleRow, ScheduleTable
 GRACE_S = 120  # this late is not late at all
 MAX_SLEEP_S = 30  # the wall clock can jump, and goes on while a laptop sleeps
 MAX_MISSED_RECORDS = 100
+PUT_OFF_S = 1
 
 
 class Timetable:
@@ -29,16 +30,18 @@ class Timetable:
         placement.on(SCHEDULES, lambda: self._changed.set())
         self._changed = trio.Event()
         self._refusals: dict[str, str] = {}  # by schedule, if its latest slot could not start
+        self._has_put_off = False
 
     def note_change(self, row: ScheduleRow) -> None:
         self._refusals.pop(row.id, None)
         self._changed.set()
 
     def health(self) -> Iterator[Health]:
-        for name, refusal in list(self._refusals.items())[:20]:
+        for name, refusal in self._refusals.items():
             yield Health(f"schedule {name[:8]}", "degraded", refusal, "Its next slot tries again.")
 
     async def wait(self) -> None:
+        await trio.sleep(PUT_OFF_S * self._has_put_off)
         while not self._changed.is_set():
             earliest = await self.table.earliest_us() if self._placement.leads else None
             if earliest and earliest <= now_us():
@@ -48,24 +51,28 @@ class Timetable:
 
     async def fire_due(self, service: AgentRuntimeService) -> None:
         self._changed = trio.Event()
-        now = now_us()
+        now, self._has_put_off = now_us(), False
         for row in await self.table.due(now) if self._placement.leads else ():
             assert row.next_us is not None
             cron, zone = row.definition.cron, row.definition.zone
             passed = takewhile(now.__ge__, times_after(cron, zone, row.next_us - 1))
             *missed, latest = await trio.to_thread.run_sync(deque, passed, MAX_MISSED_RECORDS) or [row.next_us]
             slots = [await self._recall(row, at) or Slot(at // 1000, "missed") for at in missed]
-            for slot in slots:
+            if not (last := await self._recall(row, latest) or await self._fire(service, row, latest, now)):
+                self._has_put_off = True
+                continue
+            for slot in (*slots, last):
                 self.table.record(row, slot)
-            self.table.record(row, await self._recall(row, latest) or await self._fire(service, row, latest, now))
             self.table.move(row, next(times_after(cron, zone, now), None))
+        self._refusals = await self.table.refusals()
 
     async def _recall(self, row: ScheduleRow, at_us: int) -> Slot | None:
         """A daemon may have died between starting a slot's Run and recording that."""
         run_id = await self.table.run_in(row, _thread(row, at_us))
         return Slot(at_us // 1000, "started", run_id) if run_id else None
 
-    async def _fire(self, service: AgentRuntimeService, row: ScheduleRow, at_us: int, now: int) -> Slot:
+    async def _fire(self, service: AgentRuntimeService, row: ScheduleRow, at_us: int, now: int) -> Slot | None:
+        """None while it needs a worktree, and no node reaches its project."""
         if now - at_us > max(row.definition.late_s, GRACE_S) * 10**6:
             return Slot(at_us // 1000, "missed")
         if await self.table.has_unfinished_run(row):
@@ -76,9 +83,7 @@ class Timetable:
         except ServiceError as error:
             if isinstance(error, StoreError) or error.code == "closed":
                 raise
-            self._refusals[row.id] = refusal = clip(str(error), 500)
-            return Slot(at_us // 1000, "refused", detail=refusal)
-        self._refusals.pop(row.id, None)
+            return None if error.code == "no_node" else Slot(at_us // 1000, "refused", detail=clip(str(error), 500))
         return Slot(at_us // 1000, "started", started.run_id)
 
 

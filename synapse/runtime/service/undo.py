@@ -2,7 +2,6 @@ import os
 from pathlib import Path
 
 import trio
-from msgspec.structs import replace
 
 from synapse.contract.errors import ServiceError, ToolError
 from synapse.contract.runs import Undone
@@ -11,6 +10,7 @@ from synapse.contract.wire.workspace import Revert, RevertAction, Reverted, Reve
 from synapse.runtime.service.operations import Call, Operations
 from synapse.runtime.sessions.manager import RuntimeManager
 from synapse.store import queries, runs
+from synapse.store.undo_index import UndoIndex, Use
 from synapse.workspace import undoing
 from synapse.workspace.snapshots import Record
 
@@ -25,14 +25,15 @@ operations = Operations()
 async def revert(call: Call, request: Revert) -> Reverted:
     manager = await call.router.manager(request.project)
     try:
-        if manager.placement.is_shared:
-            await _go_to_its_records(manager, request)
+        if manager.placement.name:
+            await _go_to_its_records(manager, request, manager.placement.name)
         target = await _choose(manager, request)
         session = await manager.session(target.thread_id)
         with session.held("revert_turn_running"), trio.CancelScope(shield=True):  # a client may leave halfway
             undo = Record(new_id(), target.thread_id, target.root, target.id)
             files = await _revert_files(manager, request, target, undo)
             await _tell_the_turn(manager, target, forget=request.conversation)
+            await manager.share_records(target.thread_id)
             session.forget_conversation()
     except ToolError as error:
         raise ServiceError("workspace_revert_failed", str(error)) from None
@@ -40,29 +41,32 @@ async def revert(call: Call, request: Revert) -> Reverted:
     return _result(request, target, undo, files)
 
 
-async def _go_to_its_records(manager: RuntimeManager, request: Revert) -> None:
+async def _go_to_its_records(manager: RuntimeManager, request: Revert, own_name: str) -> None:
     """They lie on the node that ran the turn, which is where its session stays while that node runs."""
-    project_id, thread_id = manager.project_id, request.session.thread_id if request.session else None
-    found = await manager.store.read(
-        lambda db: (
-            next(iter(runs.page(db, project_id, None, request.turn_id, None, 1)), None)
-            if request.turn_id
-            else runs.latest_change(db, project_id, thread_id, undone=request.redo)
-        )
-    )
-    if thread_id := thread_id or (found.thread_id if found else None):
+    project_id, thread_id = manager.project_id, request.session.thread_id if request.session else ""
+    turn_id = await _turn_id(manager, request)
+    use: Use = "redo" if request.redo else "undo"
+    found = await UndoIndex(manager.store, own_name).find(project_id, thread_id, str(manager.root), turn_id, use)
+    run = await manager.store.read(lambda db: runs.get(db, project_id, turn_id))
+    if thread_id := found[0] if found else run.thread_id if run else thread_id:
         await manager.session(thread_id)
     manager.go_to_its_folder()
-    if found and not (request.turn_id or request.conversation):  # or an earlier turn would pass for the latest
-        await _choose(manager, replace(request, turn_id=found.run.id))
+    if found and found[1] != own_name:
+        message = f"the node {found[1]} has that turn's record, but no longer its session; nothing was changed"
+        raise ServiceError("revert_record_expired", message)
+
+
+async def _turn_id(manager: RuntimeManager, request: Revert) -> str:
+    if request.conversation and not (request.turn_id or request.redo):  # the latest turn, even if it changed no file
+        thread_id = request.session.thread_id if request.session else None
+        return await manager.store.read(lambda db: queries.latest_turn(db, manager.project_id, thread_id))
+    return request.turn_id
 
 
 async def _choose(manager: RuntimeManager, request: Revert) -> Record:
     snapshots = manager.workshop.snapshots(manager.project_id)
     thread_id = request.session.thread_id if request.session else None
-    turn_id = request.turn_id
-    if request.conversation and not (turn_id or request.redo):  # the latest turn, even if it changed no file
-        turn_id = await manager.store.read(lambda db: queries.latest_turn(db, manager.project_id, thread_id))
+    turn_id = await _turn_id(manager, request)
     if record := await trio.to_thread.run_sync(
         lambda: undoing.choose_record(snapshots, turn_id, thread_id, manager.root, redo=request.redo)
     ):

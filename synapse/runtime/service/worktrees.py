@@ -35,6 +35,7 @@ async def apply(call: Call, request: wire.ApplyWorktree) -> wire.WorktreeClosed:
         await session.commands.stop()
         recorder = workshop.recorder(manager.project_id, workshop.workspace(manager.root), record)
         applied = await worktrees.apply(manager.root, worktree, recorder)
+        await manager.share_records(request.thread)
         keep_branch = await worktrees.has_commits(manager.root, worktree)
         if not (left := await worktrees.beyond_its_diff(worktree, recorder.snapshots)):
             await remove_worktree(manager, session, keep_branch=keep_branch)
@@ -56,6 +57,7 @@ async def remove_worktree(manager: RuntimeManager, session: SessionRuntime, *, k
     await session.commands.stop()
     await worktrees.remove(manager.root, worktree, keep_branch=keep_branch)
     await manager.workshop.forget(manager.project_id, root=Path(worktree.root))
+    await manager.share_records(session.row.thread_id)
     session.touch()
     session.row.worktree = None
 

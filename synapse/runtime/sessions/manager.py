@@ -23,7 +23,9 @@ from synapse.store import queries
 from synapse.store.queries import StoredSession
 from synapse.store.rows import ProjectRow, SessionRow
 from synapse.store.store import Store
+from synapse.store.undo_index import UndoIndex
 from synapse.workspace.paths import Workspace, is_within, real_path
+from synapse.workspace.undoing import list_records
 
 
 class RuntimeManager:
@@ -47,8 +49,11 @@ class RuntimeManager:
 
     def settings(self) -> ProjectSettings:
         """Read anew each time, so that a change reaches later runs with no restart."""
-        seen = None if self.placement.reaches(self.root) else self.project.settings or "{}"
-        return load_project_settings(self.root, self.project.trusted, seen)
+        if self.placement.reaches(self.root):
+            return load_project_settings(self.root, self.project.trusted)
+        if self.project.settings is None:
+            raise SettingsError(f"No node has read the settings in {self.root} yet. Start one that reaches it.")
+        return load_project_settings(self.root, self.project.trusted, self.project.settings)
 
     def can_run(self, row: SessionRow) -> bool:
         return self.placement.reaches(self.root, row.worktree)
@@ -74,7 +79,8 @@ class RuntimeManager:
         return None
 
     def plan(self, row: SessionRow, request: RunOptions[Any], loosest: Mode) -> Plan:
-        if not (root := self.workspace(row).root).is_dir() and self.can_run(row):
+        should_be_here = self.can_run(row) or (row.worktree and row.node == self.placement.name)
+        if not (root := self.workspace(row).root).is_dir() and should_be_here:
             raise ServiceError("invalid_request", f"the session's folder is gone: {root}")
         found = self.settings()
         settings = found.effective
@@ -107,6 +113,13 @@ class RuntimeManager:
             secret_env=secret_variables(settings),
             notices=(ignored,) if found.ignored else (),
         )
+
+    async def share_records(self, thread_id: str) -> None:
+        """After its undo records have changed other than by a turn."""
+        if node := self.placement.name:
+            records = await trio.to_thread.run_sync(list_records, self.workshop.snapshots(self.project_id), thread_id)
+            (index := UndoIndex(self.store, node)).forget(self.project_id, thread_id)
+            index.note(self.project_id, thread_id, records)
 
     def allow(self, tool: str, subject: str) -> None:
         self.store.allow(self.project_id, tool, subject)

@@ -27,6 +27,7 @@ from synapse.store.attachments import Attachments
 from synapse.store.queries import StoredSession
 from synapse.store.rows import SessionRow
 from synapse.store.store import Store
+from synapse.store.undo_index import UndoIndex
 from synapse.tasks import Signal
 from synapse.workspace.paths import shown
 
@@ -307,6 +308,9 @@ class SessionRuntime:
             self.touch()
         elif isinstance(payload, events.ContextCompacted):
             self.row.context_tokens = payload.tokens_after
+        elif isinstance(payload, events.TurnChanges) and (node := self._host.placement.name):
+            index, run = UndoIndex(self._host.store, node), self.active
+            index.note(self.row.project_id, self.row.thread_id, [(run.id, run.plan.root, "undo", now_us())])
 
     async def keep_image(self, name: str, mime: str, content: bytes) -> events.Image:
         return await self.attachments.add(one_line(shown(name), 60), mime, content)

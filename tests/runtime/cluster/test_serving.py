@@ -8,6 +8,7 @@ import trio
 from synapse.client import events, wire
 from synapse.runtime.daemon.options import Refusal, StartRefused
 from synapse.store.postgres import Postgres
+from tests.harness.cluster import as_node
 from tests.harness.http import issue, open_api
 from tests.harness.script import Hold, Refuse, call, shell, write
 from tests.harness.talk import open_talk, refused
@@ -116,6 +117,13 @@ async def test_a_node_with_another_pepper_is_refused(both, world):
         async with world.daemon():
             pass
     assert (caught.value.refusal, world.sql("SELECT COUNT(*) FROM nodes")) == (Refusal.WRONG_PEPPER, [(2,)])
+
+
+async def test_a_second_node_of_one_name_is_refused(both, world):
+    (copy := as_node(world, "c")).state.node_name.write_text("a")
+    with pytest.raises(StartRefused, match="named a"):
+        async with copy.daemon():
+            pass
 
 
 async def test_doctor_shows_the_nodes_and_no_command_sees_the_database(both, a):
