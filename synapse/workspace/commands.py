@@ -41,7 +41,9 @@ _UNATTENDED = {
 
 
 def command_environment(plan: Plan, *, confined: bool) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if name not in (*plan.secret_env, DATABASE_VARIABLE)}
+    env = dict(os.environ)
+    for name in (*plan.secret_env, DATABASE_VARIABLE):
+        env.pop(name, None)
     if confined:
         env = confined_environment(env)
     if "PATH" in plan.env:  # the caller's view of Python replaces the daemon's

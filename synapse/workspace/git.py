@@ -96,7 +96,7 @@ def current_branch(folder: Path) -> str | None:
 def first_line(path: Path) -> str:
     """Empty unless it is a regular file."""
     with suppress(OSError):
-        if path.is_file():
+        if os.path.isfile(path):
             with path.open(encoding="utf-8", errors="replace") as file:
                 return file.readline(4096).strip().replace("\0", "")
     return ""

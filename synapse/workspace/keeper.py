@@ -30,8 +30,16 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def keep(daemon: socket.socket) -> None:
     reapers: set[int] = set()
-    child_ended, good_until = _adopt_orphans(), float("inf")
+    child_ended, good_until, spare = _adopt_orphans(), float("inf"), None
     while (left := good_until - time.monotonic()) > 0:
+        if not spare:  # forked ahead, while a command runs, since that takes longer than starting one
+            spare, theirs = socket.socketpair()
+            if not (spare_pid := os.fork()):
+                daemon.close()
+                spare.close()
+                _be_reaper(theirs)
+            theirs.close()
+            reapers.add(spare_pid)
         ready = select.select([daemon.fileno(), child_ended], [], [], min(left, 1e6))[0]
         if child_ended in ready:
             os.read(child_ended, 4096)
@@ -39,26 +47,31 @@ def keep(daemon: socket.socket) -> None:
             reapers -= ended.keys()
             if any(ended.values()):  # a command killed its reaper
                 _signal_descendants(signal.SIGKILL, spare=reapers)
-        if daemon.fileno() in ready:
+            if spare_pid in ended:
+                spare = None
+        elif daemon.fileno() in ready:
             message, descriptors, _, _ = socket.recv_fds(daemon, 8, 8)
             (good_until,) = struct.unpack("d", message) if message else (0,)
-            if not descriptors or good_until <= time.monotonic():
-                continue
-            if not (pid := os.fork()):
-                daemon.close()
-                _be_reaper(descriptors)
-            reapers.add(pid)
+            if descriptors and good_until > time.monotonic():
+                try:  # noqa: SIM105 - it imports as little as it can
+                    socket.send_fds(spare, [b"!"], descriptors)
+                except OSError:
+                    pass
+                spare = None
             for descriptor in descriptors:
                 os.close(descriptor)
+    spare = None
     _end_descendants(None)
 
 
-def _be_reaper(descriptors: list[int]) -> None:
+def _be_reaper(keeper: socket.socket) -> None:
     """Answers with one line: the command's exit code, or why it did not start. It exits once nothing is left."""
-    control, command = descriptors[0], None
+    control = command = None
     try:
         child_ended = _adopt_orphans()
-        command = _start(control, descriptors[1:4], descriptors[4:])
+        with keeper:
+            control, *descriptors = socket.recv_fds(keeper, 1, 8)[1]
+        command = _start(control, descriptors[:3], descriptors[3:])
         while control not in select.select([control, child_ended], [], [])[0]:
             os.read(child_ended, 4096)
             ended, any_left = _reap()
@@ -67,9 +80,12 @@ def _be_reaper(descriptors: list[int]) -> None:
             if not any_left:
                 break
     except (OSError, ValueError, EOFError) as error:
-        os.write(control, f"!{error}\n".encode(errors="replace"))
+        if control is not None:
+            os.write(control, f"!{error}\n".encode(errors="replace"))
     finally:
         _end_descendants(command)
+        if control is not None:
+            os.close(control)  # exiting would close it later
         os._exit(0)
 
 

@@ -4,7 +4,7 @@ import errno
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,6 +30,14 @@ def credential_paths() -> list[Path]:
 
 
 def real_path(path: str | os.PathLike[str]) -> Path:
+    if sys.platform == "linux":
+        with suppress(OSError):  # the kernel does at once what Python does name by name
+            descriptor = os.open(path, os.O_PATH)
+            try:
+                if (real := os.readlink(f"/proc/self/fd/{descriptor}"))[0] == "/" and not real.endswith(" (deleted)"):
+                    return Path(real)
+            finally:
+                os.close(descriptor)
     return Path(os.path.realpath(path))
 
 

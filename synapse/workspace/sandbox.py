@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -18,7 +19,7 @@ from synapse.contract.health import Health
 from synapse.contract.values import new_id
 from synapse.workspace.git import enclosing_checkout
 from synapse.workspace.guard import FOLDER, STASH, Rules
-from synapse.workspace.paths import Workspace, is_within, real_path
+from synapse.workspace.paths import Workspace, real_path
 from synapse.workspace.processes import capture, find_program, open_process, read_up_to
 
 START_TIMEOUT_S = 10
@@ -44,8 +45,11 @@ _REPLACED = "/tmp", "/var/tmp", "/run"  # where the host keeps its sockets and s
 Access = Literal["read", "write", "empty", "private"]
 
 
+_is_withheld = cache(_WITHHELD_VARIABLES.search)
+
+
 def confined_environment(env: Mapping[str, str]) -> dict[str, str]:
-    kept = {name: value for name, value in env.items() if not _WITHHELD_VARIABLES.search(name)}
+    kept = {name: value for name, value in env.items() if not _is_withheld(name)}
     for name, key in env.items():  # git needs every one of these pairs
         if name.startswith("GIT_CONFIG_KEY_"):
             is_secret = key.lower().startswith(("http.", "url.", "credential."))
@@ -158,7 +162,10 @@ class _View:
         self._mounts: dict[str, Access] = {"/": "read", **dict.fromkeys(filter(os.path.isdir, _REPLACED), "private")}
 
     def access(self, path: Path | str) -> Access:
-        return next(filter(None, map(self._mounts.get, (str(path), *_parents(str(path))))))
+        name = str(path)
+        while name not in self._mounts:
+            name = name.rpartition("/")[0] or "/"
+        return self._mounts[name]
 
     def set(self, path: Path | str, access: Access) -> None:
         if os.path.exists(path):
@@ -200,6 +207,8 @@ def _is_reachable(path: Path) -> bool:
     """Each mount takes time, and much of what is hidden belongs to root."""
     if sys.platform == "win32":
         raise NotImplementedError
+    if not os.access(path, os.F_OK):
+        return False
     with suppress(OSError):
         return path.stat().st_uid == os.getuid() or any(os.access(path, use) for use in (os.R_OK, os.W_OK, os.X_OK))
     return False
@@ -222,10 +231,10 @@ def _host_sockets(root: Path) -> Iterator[Path]:
     names = re.findall(rb"^\w+:(?: +\w+){6} ([^@\n].*)", Path("/proc/net/unix").read_bytes(), re.MULTILINE)
     mounted = re.findall(rb"^(?:\S+ ){3}/\S+ (\S+)", Path("/proc/self/mountinfo").read_bytes(), re.MULTILINE)
     for name in {*names, *mounted}:
-        path = root / os.fsdecode(name)
-        with suppress(OSError):
-            if stat.S_ISSOCK(path.lstat().st_mode) and not is_within(path, [Path("/dev")]):
-                yield path
+        if not name.startswith(b"/dev/"):
+            with suppress(OSError):
+                if stat.S_ISSOCK(os.lstat(path := os.path.join(root, os.fsdecode(name))).st_mode):
+                    yield Path(path)
 
 
 @contextmanager
@@ -235,12 +244,13 @@ def _standing_in(path: Path, content: bytes) -> Iterator[None]:
         raise NotImplementedError
     import fcntl
 
-    (path if content == FOLDER else path.parent).mkdir(parents=True, exist_ok=True)
+    if not os.path.isdir(folder := path if content == FOLDER else path.parent):
+        folder.mkdir(parents=True, exist_ok=True)
     if content != FOLDER and not os.path.lexists(path):
         draft = path.with_name(f".synapse-{new_id()}")
         draft.write_bytes(content)
         draft.rename(path)  # whole at once, since git dies on an empty `commondir`
-    if not path.is_file():
+    if not os.path.isfile(path):
         yield
         return
     with path.open("rb") as file:
