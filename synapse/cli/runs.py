@@ -1,6 +1,6 @@
 """`synapse runs`: leaving a run, and coming back to it."""
 
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import get_args
 
@@ -71,12 +71,14 @@ async def show(place: Place, run_id: str, as_json: bool) -> None:
     async with attach(place) as attachment:
         run, detail = await _open_run(attachment.client, run_id)
         found: list[Event] = []
-        cursor, only_this = detail.cursor, wire.events.EventFilter([], [run.run_id])
-        while True:
-            page = await attachment.client.call(wire.events.ReadEvents(detail.session, cursor, filter=only_this))
-            found, cursor = found + page.events, page.cursor.sequence
-            if not page.has_more or (found and found[-1].kind in ENDING_KINDS):
-                break
+        request = wire.events.ReadEvents(
+            detail.session, detail.cursor, filter=wire.events.EventFilter([], [run.run_id])
+        )
+        async with aclosing(attachment.client.read_events(request)) as pages:
+            async for page in pages:
+                found += page
+                if found and found[-1].kind in ENDING_KINDS:
+                    break
     if as_json:
         print_json({"run": run, "entries": fold_turn(found)})
     else:

@@ -115,12 +115,9 @@ async def _load(place: Place, workspace: Path, session_id: str) -> tuple[wire.se
 
 async def _all_turns(client: Client, session: SessionRef) -> list[list[Entry]]:
     """From the events, since a history page abridges a turn that is too large for it."""
-    latest = (await client.call(wire.sessions.OpenSession(session))).view.latest_sequence
+    await client.call(wire.sessions.OpenSession(session))
     by_turn: dict[str, list[events.Event]] = {}
-    cursor = 0
-    while cursor < latest:
-        page = await client.call(wire.events.ReadEvents(session, cursor, limit=1024))
-        cursor = page.cursor.sequence
-        for event in page.events:
+    async for page in client.read_events(wire.events.ReadEvents(session, limit=1024)):
+        for event in page:
             by_turn.setdefault(event.turn_id, []).append(event)
     return list(filter(None, map(fold_turn, by_turn.values())))

@@ -2,17 +2,20 @@
 
 import os
 import ssl
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+
+from msgspec.structs import replace
 
 from synapse.client.dialing import AnyPath, Target
 from synapse.client.line import Line, OnOutage
 from synapse.client.watch import Watch
 from synapse.contract.errors import InvalidParams, ServiceError
+from synapse.contract.events import Event
 from synapse.contract.images import image_type
 from synapse.contract.values import clip_bytes
 from synapse.contract.wire import attachments
-from synapse.contract.wire.events import EventFilter, WatchEvents
+from synapse.contract.wire.events import EventFilter, ReadEvents, WatchEvents
 from synapse.contract.wire.projects import RegisterProject
 from synapse.contract.wire.request import R, Request, SessionRef
 from synapse.contract.wire.runs import RunInfo
@@ -45,6 +48,14 @@ class Client:
             await self.call(attachments.AppendAttachment(ref, start, content[start : start + attachments.CHUNK_BYTES]))
         await self.call(attachments.FinishAttachment(ref, len(content), mime))
         return ref.attachment_id
+
+    async def read_events(self, request: ReadEvents) -> AsyncGenerator[list[Event], None]:
+        """The stored events after the request's cursor, a page at a time."""
+        while True:
+            yield (page := await self.call(request)).events
+            if not page.has_more:
+                return
+            request = replace(request, after=page.cursor.sequence)
 
     def watch(self, session: SessionRef, after: int = 0) -> AbstractAsyncContextManager[Watch]:
         """An open session's events after a cursor: stored ones, then live ones, until the session closes."""

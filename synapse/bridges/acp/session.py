@@ -1,7 +1,7 @@
 """A session that is open in the editor. One watch shows all its turns, whichever client started them."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,14 +54,13 @@ class Session:
     async def join(self, *, replay: bool) -> None:
         """Catch up with the log, and follow it once the editor has the reply to its request."""
         await self._look_up()
-        while True:
-            page = await self._client.call(wire.events.ReadEvents(self.ref, self._cursor, limit=1024))
-            self._cursor = page.cursor.sequence
-            updates = [update for event in page.events for update in self._narrator.tell(event)]
-            if replay:
-                await self.show(*updates)
-            if not page.has_more:
-                break
+        request = wire.events.ReadEvents(self.ref, self._cursor, limit=1024)
+        async with aclosing(self._client.read_events(request)) as pages:
+            async for page in pages:
+                self._cursor = page[-1].sequence if page else self._cursor
+                updates = [update for event in page for update in self._narrator.tell(event)]
+                if replay:
+                    await self.show(*updates)
         unseen = [] if replay else self._narrator.unfinished_calls
         await self._nursery.start(self._follow, self._editor.reply_sent(), unseen)
 
