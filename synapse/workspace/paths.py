@@ -91,13 +91,21 @@ def pinned(real: Path, *, make_folders: bool = False) -> Iterator[Path]:
     if make_folders and not os.path.lexists(real.parent):
         with pinned(real.parent, make_folders=True) as folder:
             folder.mkdir(exist_ok=True)
+    with pinned_name(os.fspath(real)) as name:
+        yield Path(name)
+
+
+@contextmanager
+def pinned_name(real: str) -> Iterator[str]:
+    """In strings, for a scan of many files, which would spend most of its time making paths."""
     if sys.platform != "linux":  # no sandbox, so commands have the user's leave anyway
         yield real
         return
-    descriptor = os.open(parent := os.path.dirname(real), os.O_PATH | os.O_DIRECTORY)
+    parent, name = os.path.split(real)
+    descriptor = os.open(parent, os.O_PATH | os.O_DIRECTORY)
     try:
         if os.readlink(link := f"/proc/self/fd/{descriptor}") != parent:
             raise NotADirectoryError(errno.ENOTDIR, "a folder on its path has become a symlink")
-        yield Path(link, real.name)
+        yield f"{link}/{name}"
     finally:
         os.close(descriptor)

@@ -18,7 +18,7 @@ from synapse.workspace.filetimes import existed_before
 from synapse.workspace.paths import Workspace
 from synapse.workspace.snapshots import ABSENT, MAX_KEPT_BYTES, Author, Ledger, Snapshots, stamp_of
 
-BATCH = 200  # files in one transaction, so that other sessions' edits never wait long
+BATCH = 500  # files in one transaction, so that other sessions' edits never wait long
 MAX_SCAN_BYTES = 2 * 1024**3  # of content that one scan keeps
 SETTLE_NS = 2 * 10**9  # a file this fresh could change again without its stamp changing
 ABANDONED_NS = 7 * 24 * 3600 * 10**9
@@ -106,22 +106,22 @@ def scan(snapshots: Snapshots, workspace: Workspace, files: Collection[str]) -> 
         stamps: dict[bytes, str] = dict(ledger.db.execute(sql, (prefix, prefix + b"\xff\xff")))
     suspects = [name for name in listed if name not in stamps or _stamp(name) != stamps[name]]
     suspects += stamps.keys() - listed
-    suspects.sort(key=lambda name: not name.endswith(b".gitignore"))
+    suspects.sort(key=lambda name: (not name.endswith(b".gitignore"), name))  # in order, few pages are rewritten
     newcomers, room = _Newcomers(stamps), MAX_SCAN_BYTES
     for start in range(0, len(suspects), BATCH):
         trio.from_thread.check_cancelled()
         with snapshots.transaction() as ledger:
             witness = Witness(ledger, workspace.root)
             for name in suspects[start : start + BATCH]:
-                real = Path(os.fsdecode(name))
+                real = os.fsdecode(name)
                 old, (state, status) = ledger.last_seen(real), ledger.capture(real, room)
                 room -= status.st_size if status and status.st_size <= min(room, MAX_KEPT_BYTES) else 0
-                if old and old != state and real.name == ".gitignore":
-                    newcomers.were_ignored_by(real, ledger.content(old) or b"")
+                if old and old != state and os.path.basename(real) == ".gitignore":
+                    newcomers.were_ignored_by(Path(real), ledger.content(old) or b"")
                 if old is not None or (status and newcomers.is_new(real, status, witness)):
                     # An ignored file that was renamed looks new, and this is its only copy.
-                    unsure = old is None and witness.predates(real) and not newcomers.was_seen(status)
-                    witness.attribute(real, old or ABSENT, state, status, unsure=unsure)
+                    unsure = old is None and witness.predates(Path(real)) and not newcomers.was_seen(status)
+                    witness.attribute(Path(real), old or ABSENT, state, status, unsure=unsure)
                 if status and name in listed:
                     ledger.see(
                         real, state, stamp_of(status) + _UNSETTLED * (status.st_ctime_ns > time.time_ns() - SETTLE_NS)
@@ -164,9 +164,9 @@ class _Newcomers:
             folder in real.parents and rules.match_file(real.relative_to(folder)) for folder, rules in self._old_rules
         )
 
-    def is_new(self, real: Path, status: os.stat_result, witness: Witness) -> bool:
+    def is_new(self, real: str, status: os.stat_result, witness: Witness) -> bool:
         if witness.is_recent(status):
-            return not self.was_ignored(real)
+            return not self.was_ignored(Path(real))
         return self.was_seen(status)  # its folder was renamed
 
     def was_seen(self, status: os.stat_result | None) -> bool:

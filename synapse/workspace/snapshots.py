@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 from synapse.contract.errors import ToolError
 from synapse.workspace.files import MAX_EDIT_BYTES, carefully, digest
 from synapse.workspace.filetimes import file_clock_ns
-from synapse.workspace.paths import pinned
+from synapse.workspace.paths import pinned_name
 
 MAX_KEPT_BYTES = MAX_EDIT_BYTES
 KEEP_RECORDS_NS = 30 * 24 * 3600 * 10**9
@@ -103,12 +103,12 @@ class Ledger:
         row = self.db.execute("SELECT data FROM blobs WHERE digest = ?", (state[6:],)).fetchone()
         return zlib.decompress(row[0]) if row else None
 
-    def capture(self, real: Path, room: int = MAX_KEPT_BYTES) -> tuple[str, os.stat_result | None]:
+    def capture(self, real: Path | str, room: int = MAX_KEPT_BYTES) -> tuple[str, os.stat_result | None]:
         """A file's state now, with its content kept if that takes no more than `room`."""
         status = None
         try:
-            with pinned(real) as path:
-                status = path.lstat()
+            with pinned_name(os.fspath(real)) as path:
+                status = os.lstat(path)
                 if stat.S_ISLNK(status.st_mode):
                     return self.keep(status.st_mode, os.fsencode(os.readlink(path))), status
                 if not stat.S_ISREG(status.st_mode):
@@ -122,12 +122,12 @@ class Ledger:
             pass
         return f"{status.st_mode if status else 0:06o}{NOT_KEPT} {stamp_of(status) if status else ''}", status
 
-    def last_seen(self, real: Path) -> str | None:
-        row = self.db.execute("SELECT state FROM seen WHERE path = ?", (bytes(real),)).fetchone()
+    def last_seen(self, real: Path | str) -> str | None:
+        row = self.db.execute("SELECT state FROM seen WHERE path = ?", (os.fsencode(real),)).fetchone()
         return row[0] if row else None
 
-    def see(self, real: Path, state: str, stamp: str = "") -> None:
-        self.db.execute("INSERT OR REPLACE INTO seen VALUES (?, ?, ?)", (bytes(real), stamp, state))
+    def see(self, real: Path | str, state: str, stamp: str = "") -> None:
+        self.db.execute("INSERT OR REPLACE INTO seen VALUES (?, ?, ?)", (os.fsencode(real), stamp, state))
 
     def add_record(self, record: Record) -> None:
         self.db.execute(
