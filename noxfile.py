@@ -70,6 +70,13 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def pressure(session: nox.Session) -> None:
+    """Time what the arena does not: other loads, and each way in. Needs gcc and Chromium."""
+    session.install("--quiet", ".[dev]")
+    session.run("python", "-m", "tools.pressure", *session.posargs)
+
+
+@nox.session
 def prices(session: nox.Session) -> None:
     """Bring the table of model prices up to date."""
     session.install("--quiet", "--upgrade", "genai-prices")

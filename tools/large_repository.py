@@ -38,13 +38,17 @@ async def measure(world):
         }
 
 
+def fill(world, size):
+    for number in range(size):
+        world.write(f"pkg{number // 100}/file{number}.py", f"value_{number} = 1\n" + "# filler line\n" * 150)
+    world.commit()
+    time.sleep(SETTLE_S)
+
+
 def main():
     for size in SIZES:
         with scratch_world() as world:
-            for number in range(size):
-                world.write(f"pkg{number // 100}/file{number}.py", f"value_{number} = 1\n" + "# filler line\n" * 150)
-            world.commit()
-            time.sleep(SETTLE_S)
+            fill(world, size)
             with world.daemon_process():
                 found = trio.run(measure, world)
         print(f"{size:>6} files:", "; ".join(f"{name} {ms:.1f} ms" for name, ms in found.items()), flush=True)

@@ -88,7 +88,7 @@ def main():
     failed = False
     for peer in options.peers:
         version = DRIVERS[peer](Path(), options).version()
-        possible = getattr(DRIVERS[peer], "scenarios", SCENARIOS)
+        possible = getattr(DRIVERS[peer], "scenarios", SCENARIOS.keys() - ({"conc1000"} if peer != "ours" else set()))
         for name in [name for name in options.only or SCENARIOS if name in possible]:
             result = asyncio.run(measure(peer, name, options))
             failed |= "FAILED" in result

@@ -279,6 +279,7 @@ SCENARIOS = {
     "tools": tools,
     "conc50": partial(concurrency, count=50),
     "conc200": partial(concurrency, count=200),
+    "conc1000": partial(concurrency, count=1000),
     "long": long_session,
     "idle_exit": idle_exit,
     "sigterm": partial(fault, how=signal.SIGTERM),

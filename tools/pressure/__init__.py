@@ -1,0 +1,1 @@
+"""Timings beyond the arena: `python -m tools.pressure [NAME ...]`."""
