@@ -181,7 +181,7 @@ class CallRunner:
             self._journal.emit(started := self._started(step))
             if parent := self._context.parent:
                 parent[0].journal.emit(events.ToolOutput(f"• {one_line(started.label, 160)}\n", parent[1]))
-            if started.workspace_changed:
+            if started.workspace_changed and not (step.tool and step.tool.flushes_itself):
                 await self._journal.flush()  # else a crash could hide that it ran
         try:
             status, result = step.refusal or await self._outcome(step)

@@ -3,6 +3,7 @@
 import codecs
 import math
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 
 import trio
 
@@ -27,9 +28,12 @@ async def run_command(
 ) -> Job:
     bench = context.bench
     confinement = await bench.prepare_command(confined=confined)
-    async with bench.recorder.window():
-        job = await bench.commands.start(command, bench.run_id, context.plan, timeout_s, confinement)
+    job = await bench.commands.start(command, bench.run_id, context.plan, timeout_s, confinement)
+    async with AsyncExitStack() as stack:
         try:
+            await context.journal.flush()  # else a crash could hide that it ran; its sandbox is set up meanwhile
+            await stack.enter_async_context(bench.recorder.window())
+            job.may_run.set()
             await show_live(job, context, as_event, wait_s)
         except BaseException:
             await job.stop()

@@ -36,7 +36,6 @@ async def _run_command(context: ToolContext, started: events.StageStarted) -> No
     assert started.command is not None
     finished, confined = events.FINISHES[started.stage], context.plan.mode != "full"
     context.journal.emit(started)
-    await context.journal.flush()  # else a crash could hide that it ran
     try:
         if confined and not context.bench.has_sandbox:
             raise ToolError("The sandbox is no longer available.")

@@ -67,6 +67,7 @@ class Job:
     timed_out: bool = False
     lingers: bool = False  # the shell has exited, and something that it started has not
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    may_run: trio.Event = field(default_factory=trio.Event)  # until then only its sandbox is set up
     returned: trio.Event = field(default_factory=trio.Event)  # the shell has exited, or was killed
     ended: trio.Event = field(default_factory=trio.Event)
 
@@ -154,9 +155,15 @@ class Commands:
             async with AsyncExitStack() as stack:
                 if confinement:
                     enclosure = await stack.enter_async_context(self._confining(job, launch, confinement))
-                    launch = replace(launch, arguments=[*enclosure.arguments, *launch.arguments])
-                with job.scope, trio.move_on_after(timeout_s) as patience:
+                    launch = replace(launch, arguments=[*enclosure.arguments, *launch.arguments], gate=enclosure.gate)
+                with job.scope, trio.CancelScope() as patience:
+                    if launch.gate is None:
+                        await job.may_run.wait()
                     async with self._keeper.spawn(launch) as child:
+                        if launch.gate is not None:
+                            await job.may_run.wait()
+                            os.write(launch.gate, b"!")
+                        patience.relative_deadline = timeout_s
                         await _follow(job, child, patience, confinement)
                 job.timed_out = patience.cancelled_caught
         except Exception as error:

@@ -71,7 +71,7 @@ def _be_reaper(keeper: socket.socket) -> None:
         child_ended = _adopt_orphans()
         with keeper:
             control, *descriptors = socket.recv_fds(keeper, 1, 8)[1]
-        command = _start(control, descriptors[:3], descriptors[3:])
+        command = _start(control, descriptors)
         while control not in select.select([control, child_ended], [], [])[0]:
             os.read(child_ended, 4096)
             ended, any_left = _reap()
@@ -89,9 +89,10 @@ def _be_reaper(keeper: socket.socket) -> None:
         os._exit(0)
 
 
-def _start(control: int, streams: list[int], namespaces: list[int]) -> int:
+def _start(control: int, descriptors: list[int]) -> int:
     with open(control, "rb", closefd=False) as request:
-        arguments, cwd, env, confined = marshal.load(request)
+        arguments, cwd, env, confined, count = marshal.load(request)
+    streams, namespaces = descriptors[:count], descriptors[count:]
     for descriptor in (control, *streams, *namespaces):
         os.set_inheritable(descriptor, False)
     for namespace in namespaces:

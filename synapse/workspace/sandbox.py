@@ -61,6 +61,7 @@ def confined_environment(env: Mapping[str, str]) -> dict[str, str]:
 class Enclosure:
     arguments: list[str]  # the start of a command line
     covered: dict[str, int]  # the files that a mount covers, with their inodes
+    gate: int  # once it is set up, it waits for a byte here
 
     def replaced_file(self) -> str | None:
         """Linux drops a mount when another file is renamed over it from outside, as git and editors do."""
@@ -151,8 +152,9 @@ class Sandbox:
             for folder in workspace.readable:
                 if view.access(folder) in ("empty", "private") and not workspace.holds(folder):
                     view.set(folder, "read")
-            arguments = [self.program, *_ISOLATION, *view.arguments(private), "--chdir", str(workspace.root), "--"]
-            yield Enclosure(arguments, view.covered_files())
+            stand_ins.callback(os.close, gate := _endless_pipe())
+            arguments = [self.program, *_ISOLATION, *view.arguments(private), "--chdir", str(workspace.root)]
+            yield Enclosure([*arguments, "--block-fd", "3", "--"], view.covered_files(), gate)
 
 
 class _View:
@@ -196,6 +198,16 @@ class _View:
             if path == "/":
                 arguments += ["--dev", "/dev", "--proc", "/proc"]
         return [*arguments, "--bind", str(private.cache), CACHE, *sealed]
+
+
+def _endless_pipe() -> int:
+    """Both ends in one descriptor. If the pipe could end, the daemon's death would let the command start."""
+    ends = os.pipe()
+    try:
+        return os.open(f"/proc/self/fd/{ends[0]}", os.O_RDWR)
+    finally:
+        for end in ends:
+            os.close(end)
 
 
 def _parents(path: str) -> Iterator[str]:

@@ -28,6 +28,7 @@ class Launch:
     env: Mapping[str, str]
     confined: bool = False
     namespaces: Sequence[int] = ()  # to join, as descriptors
+    gate: int | None = None  # a descriptor that becomes its fourth
     talks: bool = False  # it gets an input pipe, and what it writes to stderr is dropped
 
 
@@ -96,7 +97,8 @@ class Keeper:
                 except OSError as error:
                     raise ToolError(f"The command could not be started: {error}.") from None
                 try:
-                    request = list(launch.arguments), str(launch.cwd), dict(launch.env), launch.confined
+                    count = 3 + (launch.gate is not None)
+                    request = list(launch.arguments), str(launch.cwd), dict(launch.env), launch.confined, count
                     with suppress(trio.BrokenResourceError):  # `wait` reports it
                         await child.control.send_all(marshal.dumps(request))
                     yield child
@@ -122,7 +124,7 @@ class Keeper:
             theirs.callback(os.close, nothing := os.open(os.devnull, os.O_RDWR))
             stdout, output = pipe(0)
             stdin, source = pipe(1) if launch.talks else (None, nothing)
-            streams = source, output, nothing if launch.talks else output
+            streams = source, output, nothing if launch.talks else output, *filter(None, [launch.gate])
             async with self._lock:
                 keeper = await self._running()
                 await trio.lowlevel.wait_writable(keeper)

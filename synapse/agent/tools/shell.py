@@ -21,6 +21,7 @@ class Shell(Tool):
 
     name = "shell"
     category = "run"
+    flushes_itself = True
     command: str
     timeout_s: Annotated[float, Meta(ge=0, le=86400, description="Default 120; none in the background")] = 0
     background: bool = False

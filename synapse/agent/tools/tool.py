@@ -31,6 +31,7 @@ class Tool(msgspec.Struct):
     name: ClassVar[str]
     category: ClassVar[Category] = "other"
     section: ClassVar[str] = ""  # it is offered only once the model has been told of this
+    flushes_itself: ClassVar[bool] = False  # it prepares while its start is being stored
 
     def subject(self, workspace: Workspace) -> str:
         """What the call acts on, as the user is shown it. Raises ToolError if it may not."""

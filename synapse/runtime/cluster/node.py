@@ -28,6 +28,7 @@ from synapse.store.store import Store
 from synapse.tasks import open_background
 
 LEAD: Claim = "", "lead"
+FAREWELL_S = 0.35  # twice this is within the module's share of the shutdown
 
 
 class NameTaken(SynapseError):
@@ -183,8 +184,9 @@ async def open_node(
             for task in (membership.stay, membership.listen, membership.followers.run):
                 nursery.start_soon(task)
             yield node
-            if not store.outage:
+            with trio.move_on_after(FAREWELL_S):  # else its runs go on as after a crash
                 await store.settled()
     finally:
         database.fence(StoreError("this node has left the cluster"))
-        await membership.leave()
+        with trio.move_on_after(FAREWELL_S):  # else its lease runs out
+            await membership.leave()
