@@ -81,6 +81,26 @@ async def test_the_timeout_stops_a_call_a_command_or_a_wait_for_approval(daemon,
         assert (await talk.turn(step, timeout_s=0.3)).reason == "timeout"
 
 
+@pytest.mark.parametrize(
+    ("stage", "reply", "options"),
+    [
+        ("setup", "ok", {"setup": "sleep 60"}),
+        ("agent", Hold(), {"until": "true"}),
+        ("check", "ok", {"until": "sleep 60"}),
+    ],
+)
+async def test_each_stage_is_cut_short_when_the_runs_time_is_up(daemon, talk, monkeypatch, stage, reply, options):
+    def clock():
+        """The run's time is nearly up just as that stage begins, and the stage would never end by itself."""
+        return session.active.deadline_us - next(microseconds_left)
+
+    session = await (await daemon.router.manager(talk.ref.project_id)).session(talk.ref.thread_id)
+    microseconds_left = iter([*[3600 * 10**6] * (stage == "check"), 100_000])
+    monkeypatch.setattr("synapse.agent.stages.now_us", clock)
+    assert (await talk.turn(reply, timeout_s=3600, **options)).reason == "timeout"
+    assert stages(talk)[-1] == (stage, "interrupted")
+
+
 async def test_a_finished_background_command_wakes_the_run_that_waits_for_it(world, talk):
     command = shell("until [ -e go ]; do sleep 0.01; done; echo built", background=True)
     await talk.begin(command, call("job", id=1, wait_s=3600))

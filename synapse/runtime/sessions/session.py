@@ -409,19 +409,16 @@ class SessionRuntime:
 
     async def _run_agent(self, context: ToolContext) -> events.Outcome:
         assert self._agent_scope is not None
-        assert self.active is not None
-        deadline_us = self.active.deadline_us
         try:
-            with self._agent_scope, trio.move_on_after(max((deadline_us or math.inf) - now_us(), 0) / 1e6):
+            with self._agent_scope:
                 await trio.lowlevel.checkpoint_if_cancelled()
                 done = await self._host.make_agent(context).run()
                 return events.TurnCompleted() if done else events.TurnWaitingApproval()
-        except (ModelError, RunStopped) as error:
-            return events.TurnFailed(error=str(error), reason=getattr(error, "reason", "error"))
-        # If it was cancelled instead, `_end` says so.
-        return events.TurnFailed(
-            error=f"the run reached its limit of {context.plan.budget.timeout_s or 0:g} s", reason="timeout"
-        )
+        except ModelError as error:
+            return events.TurnFailed(error=str(error))
+        except RunStopped as error:
+            return events.TurnFailed(error=str(error), reason=error.reason)
+        return events.TurnCancelled()  # or its log broke, and then nothing is recorded
 
     def _end(self, outcome: events.Outcome) -> None:
         """Record the outcome. After an ending the session is free before any client hears of it."""
