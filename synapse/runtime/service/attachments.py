@@ -19,7 +19,6 @@ async def begin(call: Call, request: wire.BeginAttachment) -> wire.Begun:
     session.log.save_row()
     session.row.is_open = True
     row = await session.attachments.begin(request.display_name or "", mime, request.size)
-    await call.store.flush()
     return wire.Begun(wire.AttachmentRef(request.session, row.id), iso(row.created_us + KEEP_UNFINISHED_US))
 
 
@@ -31,7 +30,6 @@ async def append(call: Call, request: wire.AppendAttachment) -> wire.Appended:
     if (total := received + len(request.data_base64)) > row.size:
         raise ServiceError("attachment_too_large", f"the upload was begun with {row.size} bytes")
     attachments.append(row, received, request.data_base64)
-    await call.store.flush()
     return wire.Appended(request.ref, total, total)
 
 
@@ -44,7 +42,6 @@ async def finish(call: Call, request: wire.FinishAttachment) -> wire.Finished:
     if image_type(content) != row.mime:
         raise ServiceError("attachment_unsafe", f"the content is not {row.mime}")
     revision = attachments.finish(row, content)
-    await call.store.flush()
     return wire.Finished(request.ref, row.size, row.mime, revision)
 
 
@@ -54,7 +51,6 @@ async def abort(call: Call, request: wire.AbortAttachment) -> wire.Aborted:
     if not (row := await attachments.find(request.ref.attachment_id)) or row.revision:
         return wire.Aborted(request.ref, removed=False)
     attachments.remove(row)
-    await call.store.flush()
     return wire.Aborted(request.ref, removed=True)
 
 
