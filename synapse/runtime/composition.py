@@ -85,7 +85,8 @@ class Context:
 
     def get(self, capability: Callable[..., T]) -> T:
         """Takes a class. The annotation is wider because mypy's `type[T]` excludes protocols."""
-        return cast(T, self._capabilities[self._declared(capability, self._module.requires, "require")])
+        declared = self._module.requires + self._module.exposes
+        return cast(T, self._capabilities[self._declared(capability, declared, "require")])
 
     def expose(self, capability: Callable[..., T], value: T) -> None:
         self._capabilities[self._declared(capability, self._module.exposes, "expose")] = value

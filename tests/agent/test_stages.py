@@ -94,7 +94,7 @@ async def test_each_stage_is_cut_short_when_the_runs_time_is_up(daemon, talk, mo
         """The run's time is nearly up just as that stage begins, and the stage would never end by itself."""
         return session.active.deadline_us - next(microseconds_left)
 
-    session = await (await daemon.router.manager(talk.ref.project_id)).session(talk.ref.thread_id)
+    session = await daemon.router.session(talk.ref.project_id, talk.ref.thread_id)
     microseconds_left = iter([*[3600 * 10**6] * (stage == "check"), 100_000])
     monkeypatch.setattr("synapse.agent.stages.now_us", clock)
     assert (await talk.turn(reply, timeout_s=3600, **options)).reason == "timeout"

@@ -85,7 +85,7 @@ class Balancer:
     async def _take_up(self) -> None:
         async def take(project_id: str, thread_id: str) -> None:
             with contained():
-                (await (await self._router.manager(project_id)).session(thread_id)).advance()
+                (await self._router.session(project_id, thread_id)).advance()
 
         node, room = self._node, self._router.turns.room
         work = await self._store.read_stored(lambda db: nodes.work_for(db, node.membership.node_id))

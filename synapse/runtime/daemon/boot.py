@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import cast
 
 import trio
 
@@ -27,7 +26,7 @@ from synapse.contract.ports import AgentRuntimeService
 from synapse.models.client import ModelClient
 from synapse.models.providers import provider_health
 from synapse.network.http import Http, open_http
-from synapse.runtime.composition import Context, Diagnostics
+from synapse.runtime.composition import Context
 from synapse.runtime.daemon import signals
 from synapse.runtime.daemon.lease import Lease, hold_lease
 from synapse.runtime.daemon.listening import Address, discoverable, listen, tls_context
@@ -42,7 +41,6 @@ from synapse.runtime.scheduler import Job, run_jobs
 from synapse.runtime.service.gate import AccessControlledAgentRuntimeService
 from synapse.runtime.service.keyring import Keyring
 from synapse.runtime.service.local import LocalAgentRuntimeService
-from synapse.runtime.service.operations import Facilities, Operations
 from synapse.runtime.sessions.router import RuntimeManagerRouter, open_router
 from synapse.runtime.transport.pages import Site
 from synapse.runtime.transport.server import Limits, RuntimeWebSocketServer
@@ -236,20 +234,10 @@ async def service(context: Context) -> AsyncIterator[None]:
     context.report_health(lambda: [Health("pepper", "unavailable", keyring.trouble, advice)] if keyring.trouble else [])
     context.expose(Audit, audit := Audit(store))
     context.report_gauges(lambda: audit.totals)
-    facilities = Facilities(
-        context.get(RuntimeManagerRouter),
-        store,
-        placement,
-        context.get(Diagnostics),
-        keyring,
-        audit,
-        context.get(Timetable),
-        context.get(Dispatcher),
-    )
-    local = LocalAgentRuntimeService(facilities, context.collect(Operations))
-    gate = AccessControlledAgentRuntimeService(local, facilities, token)
+    gate = AccessControlledAgentRuntimeService(LocalAgentRuntimeService(context), context, token)
     context.expose(AccessControlledAgentRuntimeService, gate)
-    context.expose(AgentRuntimeService, cast(AgentRuntimeService, gate))
+    port: AgentRuntimeService = gate
+    context.expose(AgentRuntimeService, port)
     yield
     audit.close_floods()
 

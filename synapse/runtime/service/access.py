@@ -1,7 +1,9 @@
 from synapse.contract.errors import ServiceError
 from synapse.contract.values import new_id, now_us
 from synapse.contract.wire import access as wire
+from synapse.runtime.service.keyring import Keyring
 from synapse.runtime.service.operations import Call, Operations
+from synapse.store.audit import Audit
 
 MAX_NAME_CHARS = 200
 
@@ -24,19 +26,19 @@ async def create(call: Call, request: wire.CreateToken) -> wire.Issued:
     credential = wire.Credential(
         new_id(), name, request.project_id, allowed, request.mode, now_ms, min(ends, default=None)
     )
-    return wire.Issued(await call.facilities.keyring.add(credential, maker), credential)
+    return wire.Issued(await call.get(Keyring).add(credential, maker), credential)
 
 
 @operations.handler
 async def list_(call: Call, request: wire.ListTokens) -> wire.Credentials:
-    await call.facilities.keyring.refresh()
-    return wire.Credentials([each for each in call.facilities.keyring.all() if each.name.startswith(_own_prefix(call))])
+    await call.get(Keyring).refresh()
+    return wire.Credentials([each for each in call.get(Keyring).all() if each.name.startswith(_own_prefix(call))])
 
 
 @operations.handler
 async def revoke(call: Call, request: wire.RevokeToken) -> wire.Credentials:
     may = f"{request.name}/".startswith(_own_prefix(call))
-    if not (ended := await call.facilities.keyring.revoke(request.name) if may else []):
+    if not (ended := await call.get(Keyring).revoke(request.name) if may else []):
         raise ServiceError("not_found", "no such credential; see `synapse token`")
     return wire.Credentials(ended)
 
@@ -45,14 +47,14 @@ async def revoke(call: Call, request: wire.RevokeToken) -> wire.Credentials:
 async def rotate(call: Call, request: wire.RotatePepper) -> wire.Credentials:
     if call.caller.credential:
         raise ServiceError("permission_denied", "only the daemon's own token rotates the pepper")
-    await call.facilities.keyring.rotate()
-    return wire.Credentials(call.facilities.keyring.all())
+    await call.get(Keyring).rotate()
+    return wire.Credentials(call.get(Keyring).all())
 
 
 @operations.handler
 async def read_audit(call: Call, request: wire.ReadAudit) -> wire.AuditPage:
     project_id = request.project_id or call.caller.project_scope
-    return wire.AuditPage(await call.facilities.audit.page(project_id, request.subject, request.before, request.limit))
+    return wire.AuditPage(await call.get(Audit).page(project_id, request.subject, request.before, request.limit))
 
 
 def _own_prefix(call: Call) -> str:

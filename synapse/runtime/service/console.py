@@ -10,6 +10,7 @@ from synapse.contract.values import json_size, new_id, now_us
 from synapse.contract.wire import console as wire
 from synapse.contract.wire.access import Credential, Issued
 from synapse.contract.wire.request import Permission
+from synapse.runtime.service.keyring import Keyring
 from synapse.runtime.service.operations import Call, Operations
 
 LOGIN_DAYS = 14
@@ -34,7 +35,7 @@ async def log_in(call: Call, request: wire.LogIn) -> Issued:
     credential = Credential(
         name, f"console-{name[:6]}", None, _ALLOWED, "full", now_ms, now_ms + LOGIN_DAYS * 86_400_000, True
     )
-    return Issued(await call.facilities.keyring.add(credential), credential)
+    return Issued(await call.get(Keyring).add(credential), credential)
 
 
 @operations.handler
@@ -50,7 +51,7 @@ async def render(call: Call, request: wire.RenderMarkdown) -> wire.Rendered:
 
 
 async def _ticket(call: Call) -> wire.Ticket:
-    ticket = call.facilities.keyring.issue_ticket(call.caller.credential)
+    ticket = call.get(Keyring).issue_ticket(call.caller.credential)
     await call.store.flush()
     return wire.Ticket(ticket)
 

@@ -15,8 +15,12 @@ from synapse.contract.wire.daemon import Diagnose
 from synapse.contract.wire.events import WatchEvents
 from synapse.contract.wire.request import AnyRequest, Permission, R, Request
 from synapse.contract.wire.runs import StreamRun
+from synapse.runtime.composition import Context
+from synapse.runtime.placement import Placement
+from synapse.runtime.service.keyring import Keyring
 from synapse.runtime.service.local import LocalAgentRuntimeService
-from synapse.runtime.service.operations import Facilities
+from synapse.store.audit import Audit
+from synapse.store.store import Store
 from synapse.tasks import open_background
 
 log = logging.getLogger(__name__)
@@ -26,9 +30,9 @@ RESCUE = frozenset({"connect", "daemon.diagnose", "turn.cancel", "run.cancel", "
 
 
 class AccessControlledAgentRuntimeService:
-    def __init__(self, service: LocalAgentRuntimeService, facilities: Facilities, token: str) -> None:
-        self._service, self._store, self._placement = service, facilities.store, facilities.placement
-        self._keyring, self._audit = facilities.keyring, facilities.audit
+    def __init__(self, service: LocalAgentRuntimeService, context: Context, token: str) -> None:
+        self._service, self._store, self._placement = service, context.get(Store), context.get(Placement)
+        self._keyring, self._audit = context.get(Keyring), context.get(Audit)
         self._impatiently = self._store.database.impatiently  # a caller hears of an outage at once
         self._token = token.encode()
 

@@ -1,6 +1,6 @@
 """Runs an operation that the gate has let through."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from typing import Any, cast
 
@@ -13,23 +13,27 @@ from synapse.contract.values import new_id
 from synapse.contract.wire.events import WatchEvents
 from synapse.contract.wire.request import Command, R, Request, result_type
 from synapse.contract.wire.runs import StreamRun
-from synapse.runtime.service.operations import Call, Facilities, Operations
+from synapse.runtime.composition import Context
+from synapse.runtime.placement import Placement
+from synapse.runtime.service.operations import Call, Operations
 from synapse.runtime.service.runs import find_run
 from synapse.runtime.sessions.feed import RunFeed, SessionFeed
+from synapse.runtime.sessions.router import RuntimeManagerRouter
 from synapse.store import queries, runs
 from synapse.store.log import StoredLog
-from synapse.store.store import digest
+from synapse.store.store import Store, digest
 
 
 class LocalAgentRuntimeService:
-    def __init__(self, facilities: Facilities, operations: Iterable[Operations]) -> None:
-        self._facilities, self._store, self._placement = facilities, facilities.store, facilities.placement
+    def __init__(self, context: Context) -> None:
+        self._context, self._store, self._placement = context, context.get(Store), context.get(Placement)
+        operations = context.collect(Operations)
         self._handlers = {request: handler for each in operations for request, handler in each.handlers.items()}
         self._in_progress: dict[str, trio.Event] = {}
 
     async def call(self, caller: Principal, request: Request[R]) -> R:
         """The result may show what is only queued so far. The gate waits for the store before anyone sees it."""
-        call = Call(caller, self._facilities)
+        call = Call(caller, self._context)
         if not isinstance(request, Command):
             return cast(R, await self._handlers[type(request)](call, request))
         return cast(R, await (self._once(call, request) if request.command_id else self._command(call, request)))
@@ -47,7 +51,7 @@ class LocalAgentRuntimeService:
 
     @asynccontextmanager
     async def _log(self, project_id: str, thread_id: str, *, must_be_open: bool) -> AsyncIterator[StoredLog]:
-        manager = await self._facilities.router.manager(project_id)
+        manager = await self._context.get(RuntimeManagerRouter).manager(project_id)
         if self._placement.is_shared:
             stored = await self._store.read(lambda db: queries.find_session(db, project_id, thread_id))
             if not stored or (must_be_open and not stored.row.is_open):

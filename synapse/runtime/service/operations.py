@@ -1,44 +1,26 @@
 """How a handler is tied to its request class."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
 
 from synapse.contract.ports import Principal
 from synapse.contract.wire.request import AnyRequest, SessionRef
-from synapse.runtime.composition import Diagnostics
-from synapse.runtime.dispatcher import Dispatcher
-from synapse.runtime.modules.schedules import Timetable
-from synapse.runtime.placement import Placement
-from synapse.runtime.service.keyring import Keyring
+from synapse.runtime.composition import Context
 from synapse.runtime.sessions.router import RuntimeManagerRouter
 from synapse.runtime.sessions.session import SessionRuntime
-from synapse.store.audit import Audit
 from synapse.store.store import Store
 from synapse.workspace.paths import Workspace
 
 
-@dataclass(frozen=True)
-class Facilities:
-    router: RuntimeManagerRouter
-    store: Store
-    placement: Placement
-    diagnostics: Diagnostics
-    keyring: Keyring
-    audit: Audit
-    timetable: Timetable
-    dispatcher: Dispatcher
-
-
 class Call:
-    """What a handler works with."""
+    """What a handler works with. `get` gives any capability that the service's module declares."""
 
-    def __init__(self, caller: Principal, facilities: Facilities) -> None:
-        self.caller, self.facilities = caller, facilities
-        self.router, self.store = facilities.router, facilities.store
+    def __init__(self, caller: Principal, context: Context) -> None:
+        self.caller, self.get = caller, context.get
+        self.router, self.store = context.get(RuntimeManagerRouter), context.get(Store)
 
     async def session(self, ref: SessionRef) -> SessionRuntime:
-        return await (await self.router.manager(ref.project_id)).session(ref.thread_id)
+        return await self.router.session(ref.project_id, ref.thread_id)
 
     async def open_session(self, ref: SessionRef) -> SessionRuntime:
         return await (await self.router.manager(ref.project_id)).open_session(ref.thread_id)

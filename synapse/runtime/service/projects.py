@@ -26,6 +26,8 @@ from synapse.contract.wire.projects import (
 )
 from synapse.contract.wire.request import Permission, next_offset
 from synapse.models.providers import api_key, default_alias, describe
+from synapse.runtime.composition import Diagnostics
+from synapse.runtime.placement import Placement
 from synapse.runtime.service.operations import Call, Operations
 from synapse.store.rows import ProjectRow
 from synapse.workspace.git import current_branch
@@ -53,7 +55,7 @@ async def summarise(call: Call, request: SummariseProjects) -> ProjectSummaries:
 
 @operations.handler
 async def register_project(call: Call, request: RegisterProject) -> Project:
-    placement = call.facilities.placement
+    placement = call.get(Placement)
     known = await call.store.project_at(request.workspace_path) if placement.is_shared else None  # on any node's disk
     project = known or await call.store.register_project(_real_folder(request.workspace_path))
     await placement.note_project(project)
@@ -110,7 +112,7 @@ async def list_skills(call: Call, request: ListSkills) -> Skills:
 
 @operations.handler
 async def diagnose(call: Call, request: Diagnose) -> Diagnosis:
-    return replace(call.facilities.diagnostics.diagnose(), nodes=call.facilities.placement.nodes())
+    return replace(call.get(Diagnostics).diagnose(), nodes=call.get(Placement).nodes())
 
 
 async def _visible(call: Call, limit: int, offset: int) -> tuple[list[ProjectRow], int]:

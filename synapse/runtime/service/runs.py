@@ -8,6 +8,7 @@ from synapse.contract.values import json_size, new_id, one_line
 from synapse.contract.wire import runs as wire
 from synapse.contract.wire.request import Permission, SessionRef
 from synapse.contract.wire.turns import CallerVariable, RunOptions, Submitted, SubmitTurn
+from synapse.runtime.placement import Placement
 from synapse.runtime.service import turns
 from synapse.runtime.service.operations import Call, Operations
 from synapse.store import runs
@@ -113,7 +114,7 @@ async def find_run(store: Store, project_id: str, run_id: str) -> PlacedRun:
 def _describe(call: Call, placed: PlacedRun, *, detailed: bool) -> wire.RunInfo:
     run, ref = placed.run, SessionRef(placed.project_id, placed.thread_id)
     detail = wire.RunDetail(ref, placed.title, placed.workspace_path, run.plan.endpoint.alias, run.first_sequence - 1)
-    is_stranded = not run.ended_us and call.facilities.placement.is_out_of_reach(placed.project_id)
+    is_stranded = not run.ended_us and call.get(Placement).is_out_of_reach(placed.project_id)
     return wire.RunInfo(
         run_id=run.id,
         project_id=placed.project_id,

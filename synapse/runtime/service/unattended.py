@@ -7,7 +7,8 @@ from synapse.contract.cron import times_after
 from synapse.contract.errors import ServiceError
 from synapse.contract.values import new_id, now_us, one_line
 from synapse.contract.wire import unattended as wire
-from synapse.runtime.modules.schedules import run_of
+from synapse.runtime.dispatcher import Dispatcher
+from synapse.runtime.modules.schedules import Timetable, run_of
 from synapse.runtime.modules.webhooks import CONSUMER
 from synapse.runtime.service import runs
 from synapse.runtime.service.operations import Call, Operations
@@ -26,7 +27,7 @@ operations = Operations()
 
 @operations.handler
 async def add(call: Call, request: wire.AddSchedule) -> wire.Schedule:
-    timetable, run, credential = call.facilities.timetable, request.run, call.caller.credential
+    timetable, run, credential = call.get(Timetable), request.run, call.caller.credential
     call.caller.check_options(run)
     if len(request.cron.split()) > 5:
         raise ServiceError("invalid_request", "a cron expression has five fields, from minute to weekday")
@@ -50,7 +51,7 @@ async def add(call: Call, request: wire.AddSchedule) -> wire.Schedule:
 
 @operations.handler
 async def list_(call: Call, request: wire.ListSchedules) -> wire.Schedules:
-    table = call.facilities.timetable.table
+    table = call.get(Timetable).table
     rows = await table.page(request.project or call.caller.project_scope, request.limit + 1, request.offset)
     found = [_describe(row, await table.slots(row, SHOWN_SLOTS)) for row in rows[: request.limit]]
     return wire.Schedules(found, request.offset + len(found) if len(rows) > len(found) else None)
@@ -58,7 +59,7 @@ async def list_(call: Call, request: wire.ListSchedules) -> wire.Schedules:
 
 @operations.handler
 async def pause(call: Call, request: wire.PauseSchedule) -> wire.Schedule:
-    timetable, row = call.facilities.timetable, await _find(call, request.project_id, request.schedule_id)
+    timetable, row = call.get(Timetable), await _find(call, request.project_id, request.schedule_id)
     if not request.paused:
         _check_could_start(call, row)
     upcoming = row.next_us or next(times_after(row.definition.cron, row.definition.zone, now_us()), None)
@@ -72,15 +73,15 @@ async def run_now(call: Call, request: wire.RunSchedule) -> wire.Slot:
     row, now = await _find(call, request.project_id, request.schedule_id), now_us()
     _check_could_start(call, row)
     started = await runs.start(call, run_of(row, now))
-    call.facilities.timetable.table.record(row, slot := wire.Slot(now // 1000, "manual", started.run_id))
+    call.get(Timetable).table.record(row, slot := wire.Slot(now // 1000, "manual", started.run_id))
     return slot
 
 
 @operations.handler
 async def remove(call: Call, request: wire.RemoveSchedule) -> wire.Schedule:
     row = await _find(call, request.project_id, request.schedule_id)
-    call.facilities.timetable.table.remove(row)
-    call.facilities.timetable.note_change(row)
+    call.get(Timetable).table.remove(row)
+    call.get(Timetable).note_change(row)
     return _describe(row, [])
 
 
@@ -95,7 +96,7 @@ async def resend(call: Call, request: wire.Redeliver) -> wire.Delivery:
     earlier = await announced.delivery(CONSUMER.name, request.webhook, request.position)
     if not (earlier and (item := await announced.after(request.position - 1))):
         raise ServiceError("not_found", "no such delivery; see `synapse webhooks`")
-    return await call.facilities.dispatcher.attempt(CONSUMER.name, request.webhook, item, if_it_fails=earlier.status)
+    return await call.get(Dispatcher).attempt(CONSUMER.name, request.webhook, item, if_it_fails=earlier.status)
 
 
 @operations.handler
@@ -111,7 +112,7 @@ def _check_could_start(call: Call, row: ScheduleRow) -> None:
 
 
 async def _find(call: Call, project_id: str, schedule_id: str) -> ScheduleRow:
-    if row := await call.facilities.timetable.table.find(project_id, schedule_id):
+    if row := await call.get(Timetable).table.find(project_id, schedule_id):
         return row
     raise ServiceError("not_found", "no such schedule")
 

@@ -10,7 +10,7 @@ from synapse.contract.errors import ServiceError
 from synapse.contract.values import now_us
 from synapse.runtime.placement import Elsewhere, Placement
 from synapse.runtime.sessions.manager import RuntimeManager
-from synapse.runtime.sessions.session import AgentFactory
+from synapse.runtime.sessions.session import AgentFactory, SessionRuntime
 from synapse.runtime.sessions.turns import Turns
 from synapse.store import queries
 from synapse.store.attachments import drop_abandoned_uploads
@@ -48,6 +48,9 @@ class RuntimeManagerRouter:
         manager.last_used = trio.current_time()
         return manager
 
+    async def session(self, project_id: str, thread_id: str) -> SessionRuntime:
+        return await (await self.manager(project_id)).session(thread_id)
+
     def gauges(self) -> dict[str, int]:
         return {
             "loaded_projects": len(self.managers),
@@ -59,7 +62,7 @@ class RuntimeManagerRouter:
     async def pick_up_work(self) -> None:
         """Go on with each session that an earlier daemon left at work."""
         for project_id, thread_id in await self._store.read(queries.sessions_at_work):
-            (await (await self.manager(project_id)).session(thread_id)).advance()
+            (await self.session(project_id, thread_id)).advance()
         await self._end_orphans()
 
     async def sweep(self) -> None:
@@ -72,7 +75,7 @@ class RuntimeManagerRouter:
                 await self._equipment.workshop.put_away(project_id)
         for project_id, thread_id in await self._store.read(lambda db: queries.overdue(db, now_us())):
             with suppress(Elsewhere):
-                (await (await self.manager(project_id)).session(thread_id)).advance()
+                (await self.session(project_id, thread_id)).advance()
         await self._end_orphans()
         await self._equipment.workshop.sweep()
         await self._store.prune(now_us())
@@ -81,7 +84,7 @@ class RuntimeManagerRouter:
     async def _end_orphans(self) -> None:
         for project_id, thread_id in await self._store.read(queries.orphans):
             with suppress(Elsewhere):
-                await (await (await self.manager(project_id)).session(thread_id)).cancel_all("parent")
+                await (await self.session(project_id, thread_id)).cancel_all("parent")
 
 
 @asynccontextmanager
