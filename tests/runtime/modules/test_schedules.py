@@ -108,8 +108,8 @@ async def test_a_run_that_waits_overlaps_slots_only_until_its_deadline(world, da
     [(plan,)] = world.sql("SELECT plan FROM runs")
     assert json.loads(plan)["budget"] == {"max_steps": 200, "timeout_s": 3600}
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("session", "router"):
-            patch.setattr(f"synapse.runtime.sessions.{module}.now_us", lambda: 2**61 // 100)
+        for module in ("runtime.sessions.session", "runtime.sessions.router", "agent.stages"):
+            patch.setattr(f"synapse.{module}.now_us", lambda: 2**61 // 100)
         await daemon.router.sweep()
         await until(lambda: world.sql("SELECT 1 FROM runs WHERE reason = 'timeout'"))
     await calendar.fire("2027-01-01 15:00")
