@@ -54,9 +54,12 @@ class Dispatcher:
         try:
             status, result = "delivered", await consumer.handle(self._get(consumer.uses), lane, item)
             self._failures.pop((consumer_name, lane), None)
-        except SynapseError as error:
-            status, result = if_it_fails, clip(str(error), 300)
-            self._failures[consumer_name, lane] = result
+        except Exception as error:  # even a bug: its event is stored, so it would stop every later daemon too
+            result = clip(str(error), 300)
+            if not isinstance(error, SynapseError):
+                log.exception("the consumer %s broke", consumer_name)
+                result = f"internal error ({type(error).__name__}); see daemon.log"
+            status, self._failures[consumer_name, lane] = if_it_fails, result
         self._announced.note_attempt(consumer_name, lane, item.position, status, result)
         delivery = await self._announced.delivery(consumer_name, lane, item.position)
         self._attempted.notify()
