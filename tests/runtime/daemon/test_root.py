@@ -7,6 +7,7 @@ import signal
 import ssl
 import traceback
 
+import msgspec
 import pytest
 import trio
 import trustme
@@ -18,11 +19,25 @@ from synapse.runtime.daemon.lease import hold_lease
 from synapse.runtime.daemon.options import Options, Refusal, StartRefused
 from synapse.runtime.daemon.private_files import load_token
 from synapse.runtime.daemon.root import open_daemon
+from synapse.runtime.sessions.manager import RuntimeManager
+from synapse.runtime.sessions.router import RuntimeManagerRouter
 from synapse.runtime.sessions.session import SessionRuntime
+from synapse.runtime.transport.server import RuntimeWebSocketServer
 from synapse.statedir import lock_first_byte
+from tests.harness.raw import open_raw
 from tests.harness.script import Hold, Refuse
 from tests.harness.talk import open_talk, refused
 from tests.harness.world import until
+
+CHAIN = [
+    "RuntimeWebSocketServer",
+    "AccessControlledAgentRuntimeService",
+    "LocalAgentRuntimeService",
+    "RuntimeManagerRouter",
+    "RuntimeManager",
+    "SessionRuntime",
+    "AgentTurnRuntime",
+]
 
 
 def open_files():
@@ -48,23 +63,69 @@ async def test_it_stops_in_the_stated_order_and_leaves_nothing_open(world):
 
 
 async def test_a_turn_passes_down_the_one_chain(world, talk, monkeypatch):
-    callers = []
-
     def trace(owner, name):
         original = getattr(owner, name)
 
         async def traced(*arguments, **options):
             frames = [frame for frame, _ in traceback.walk_stack(None)][::-1]
             callers.extend(type(frame.f_locals["self"]).__name__ for frame in frames if "self" in frame.f_locals)
+            callers.append(owner.__name__)
             return await original(*arguments, **options)
 
         monkeypatch.setattr(owner, name, traced)
 
+    callers = []
+    trace(RuntimeWebSocketServer, "_converse")
+    trace(RuntimeManagerRouter, "manager")
+    trace(RuntimeManager, "session")
     trace(SessionRuntime, "submit")
     trace(ModelClient, "call")
+    async with world.connect() as client:
+        await client.call(wire.turns.SubmitTurn(talk.ref, "go"))
+    await talk.until(events.TurnCompleted)
+    assert [name for name in dict.fromkeys(callers) if name in CHAIN] == CHAIN
+
+
+async def test_each_project_has_its_own_manager_and_agent_factory(world, daemon, client):
+    ids = [(await client.new_session(folder)).project_id for folder in (world.work, world.root / "home")]
+    first, second = [await daemon.router.manager(each) for each in ids]
+    assert ([first.project_id, second.project_id], first.make_agent is second.make_agent) == (ids, False)
+    for near_miss in (ids[0][:-1], f"{ids[0]} ", str(world.work)):
+        with refused("not_found"):
+            await client.call(wire.sessions.ListSessions(near_miss))
+
+
+async def test_a_client_that_leaves_takes_its_watches_and_their_tasks_with_it(world, daemon, talk):
+    session = await daemon.router.session(talk.ref.project_id, talk.ref.thread_id)
     await talk.turn()
-    chain = ["AccessControlledAgentRuntimeService", "LocalAgentRuntimeService", "SessionRuntime", "AgentTurnRuntime"]
-    assert [name for name in dict.fromkeys(callers) if name in chain] == chain
+    before = session.watchers, tasks(trio.lowlevel.current_root_task())
+    async with open_raw(world) as raw:
+        await raw.call("events.watch", session=msgspec.to_builtins(talk.ref), after=talk.events[-1].sequence)
+        assert session.watchers == before[0] + 1
+    await until(lambda: session.watchers == before[0] and tasks(trio.lowlevel.current_root_task()) <= before[1])
+
+
+async def test_reading_a_timeline_or_the_health_leaves_nothing_behind(world, talk, http, runs):
+    def footprint():
+        return world.sql("SELECT name FROM sqlite_master"), tasks(trio.lowlevel.current_root_task())
+
+    await talk.turn()
+    await http.get(runs)
+    schema, running = footprint()
+    for path in [f"{runs}/{talk.turn_id}/events", "/health"] * 10:
+        assert (await http.get(path)).status_code == 200
+    await until(lambda: footprint()[1] <= running)
+    assert footprint()[0] == schema
+    world.sql("DELETE FROM events")
+    assert (await http.get(f"{runs}/{talk.turn_id}/events")).json()["events"] == []  # so nothing was cached
+
+
+async def test_the_discovery_file_is_replaced_whole(world):
+    world.state.path.mkdir(0o700)
+    world.state.discovery.write_text("stale")
+    with world.state.discovery.open() as earlier:
+        async with world.daemon():
+            assert (earlier.read(), world.state.read_discovery().pid) == ("stale", os.getpid())
 
 
 async def test_it_removes_only_its_own_discovery_file(world):
