@@ -14,8 +14,10 @@ import trio
 
 from synapse.contract.errors import NetworkError
 from synapse.network.pacing import READ_BYTES, PacedSocket
+from synapse.tasks import open_background
 
 MAX_HEAD_BYTES = 100 * 1024
+SMALL_BODY_BYTES = 32 * 1024  # the system takes this much at once
 
 
 class Connection:
@@ -23,6 +25,7 @@ class Connection:
         self.socket = socket
         self._stream: trio.abc.Stream = socket
         self.idle_since = 0.0
+        self.is_sound = True  # all of the latest request went out
 
     async def secure(self, context: ssl.SSLContext, host: str) -> None:
         self._stream = secured = trio.SSLStream(self._stream, context, server_hostname=host, https_compatible=True)
@@ -34,16 +37,27 @@ class Connection:
             head = h11.Connection(h11.CLIENT).send(h11.Request(method=method, target=target, headers=fields))
         except (h11.LocalProtocolError, UnicodeError):
             raise NetworkError("the request has a header or an address that HTTP does not allow") from None
-        with suppress(OSError, trio.BrokenResourceError):  # a server may refuse, and hang up, before it has read it all
-            await self._stream.send_all(head + body)
-        await (response := Response(self)).read_head()
+        response = Response(self)
+        if len(body) <= SMALL_BODY_BYTES:
+            await self._send(head + body)
+            await response.read_head()
+        else:  # a server may refuse it, and stop reading
+            async with open_background() as nursery:
+                nursery.start_soon(self._send, head + body)
+                await response.read_head()
         return response
+
+    async def _send(self, data: bytes) -> None:
+        self.is_sound = False
+        with suppress(OSError, trio.BrokenResourceError):  # reading tells why
+            await self._stream.send_all(data)
+            self.is_sound = True
 
     async def receive(self) -> bytes:
         try:
             data = bytes(await self._stream.receive_some(READ_BYTES))
         except (OSError, trio.BrokenResourceError) as error:
-            raise NetworkError(str(error.__cause__ or error)) from None
+            raise NetworkError(str(error.__cause__ or error) or "the connection broke") from None
         if isinstance(self._stream, trio.SSLStream):  # Trio gives one record a call, however many have arrived
             records = [data]
             with suppress(ssl.SSLError):
@@ -63,7 +77,14 @@ class Response:
         self.keeps_alive = self._is_complete = False
         self.on_body = self._parts.append
         self._parser = httptools.HttpResponseParser(self)
-        self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True, lenient_chunked_length=True)
+        self._parser.set_dangerous_leniencies(
+            lenient_optional_cr_before_lf=True, lenient_chunked_length=True, lenient_spaces_after_chunk_size=True
+        )
+
+    def on_message_begin(self) -> None:
+        if self._is_complete:
+            raise NetworkError("a second answer")  # which stops the parser
+        self.headers.clear()  # of an interim answer
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers[name.decode("latin-1").lower()] = value.decode("latin-1").strip()

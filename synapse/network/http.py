@@ -48,7 +48,12 @@ class Http:
             finally:
                 if response:
                     response.close()
-                if response and response.keeps_alive and len(idle := self._idle[server[:2]]) < IDLE_CONNECTIONS:
+                if (
+                    response
+                    and response.keeps_alive
+                    and connection.is_sound
+                    and len(idle := self._idle[server[:2]]) < IDLE_CONNECTIONS
+                ):
                     connection.idle_since = trio.current_time()
                     idle.append(connection)
                 else:
@@ -124,7 +129,11 @@ def _proxy_for(url: str) -> SplitResult | None:
     named = proxies.get(parts.scheme) or proxies.get("all")
     if not named or parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
         return None
-    if (proxy := urlsplit(named if "://" in named else f"http://{named}")).scheme not in _PORTS:
+    try:
+        proxy = urlsplit(named if "://" in named else f"http://{named}")
+    except ValueError:
+        raise NetworkError("the environment's proxy is no valid address") from None
+    if proxy.scheme not in _PORTS:
         raise NetworkError(f"the environment names a {proxy.scheme} proxy, and only HTTP proxies are supported")
     return proxy
 

@@ -62,6 +62,7 @@ class PacedSocket(trio.abc.Stream):
     def __init__(self, connected: trio.SocketStream, pacer: Pacer) -> None:
         self._socket, self._pacer = socket.socket(fileno=connected.socket.detach()), pacer
         self._socket.setblocking(False)
+        self._has_failed = False
         self._reads = 0  # since the request was sent
 
     def is_quiet(self) -> bool:
@@ -69,7 +70,7 @@ class PacedSocket(trio.abc.Stream):
         try:
             self._socket.recv(1, socket.MSG_PEEK)
         except OSError as error:
-            return isinstance(error, BlockingIOError)
+            return isinstance(error, BlockingIOError) and not self._has_failed
         return False
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
@@ -94,6 +95,9 @@ class PacedSocket(trio.abc.Stream):
                 unsent = unsent[self._socket.send(unsent) :]
             except BlockingIOError:
                 await self.wait_send_all_might_not_block()
+            except OSError:  # TLS would take an error for the end of both directions, and an answer may be waiting
+                self._has_failed = True
+                return
 
     async def wait_send_all_might_not_block(self) -> None:
         await trio.lowlevel.wait_writable(self._socket)

@@ -1,6 +1,5 @@
 """A web page as text."""
 
-import codecs
 import re
 from contextlib import suppress
 from email.message import Message
@@ -59,14 +58,9 @@ def _as_text(body: bytes, content_type: str, url: str) -> str:
     (header := Message())["content-type"] = content_type
     declared = re.search(rb"<meta[^>]+charset=[\"']?([\w-]+)", body[:2048], re.IGNORECASE)
     try:
-        text = (
-            codecs.decode(
-                body, header.get_content_charset(declared[1].decode() if declared else "utf-8-sig"), "replace"
-            )
-            .encode(errors="replace")
-            .decode()
-        )
-    except (LookupError, AttributeError, ValueError):
+        encoding = header.get_content_charset(declared[1].decode() if declared else "utf-8-sig")
+        text = body.decode(encoding, "replace").encode(errors="replace").decode()
+    except (LookupError, ValueError):
         raise ToolError(f"The page's encoding is unknown: {content_type}.") from None
     if "\0" in text[:8192] or header.get_content_type() == "application/pdf":
         raise ToolError(f"The page is {header.get_content_type()}, not text.")

@@ -60,8 +60,8 @@ def keep(daemon: socket.socket) -> None:
                 spare = None
             for descriptor in descriptors:
                 os.close(descriptor)
-    spare = None
-    _end_descendants(None)
+    if spare:
+        spare.close()
 
 
 def _be_reaper(keeper: socket.socket) -> None:
@@ -168,4 +168,9 @@ def _signal_descendants(number: int, spare: Container[int] = (), group: int | No
 
 
 if __name__ == "__main__":
-    keep(socket.socket(fileno=int(sys.argv[-1])))
+    with socket.socket(fileno=int(sys.argv[-1])) as inherited:
+        low = inherited.dup()  # `select` takes no descriptor past 1,023, and a busy daemon's are
+    try:
+        keep(low)
+    finally:
+        _end_descendants(None)

@@ -1,5 +1,6 @@
 """The HTTP client, against servers that answer in bytes."""
 
+import math
 import ssl
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -15,6 +16,15 @@ from synapse.tasks import open_background
 OK = b"HTTP/1.1 200 OK\r\n"
 WHOLE = OK + b"Content-Length: 2\r\n\r\nhi"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n1\r\nh\r\n1;x=y\r\ni\r\n"
+
+
+@pytest.fixture
+def tls(tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1", "model.invalid").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    return context
 
 
 @asynccontextmanager
@@ -43,6 +53,8 @@ async def answer_once(answer, stream):
     [
         WHOLE,
         WHOLE + b"rubbish",
+        WHOLE + WHOLE,
+        CHUNKED + b"0 \r\n\r\n",
         WHOLE.replace(b"\r", b""),
         CHUNKED + b"0\r\nTrailer: x\r\n\r\n",
         b"HTTP/1.0 200 OK\r\n\r\nhi",
@@ -71,6 +83,21 @@ async def test_a_broken_answer_names_its_cause(answer, cause):
             await get(http, f"http://{address}")
 
 
+@pytest.mark.parametrize("hangs_up", [True, False])
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_refusal_is_heard_while_a_large_request_is_still_going_out(scheme, hangs_up, tls):
+    async def refuse(stream):
+        stream = trio.SSLStream(stream, tls, server_side=True, https_compatible=True) if scheme == "https" else stream
+        await answer_once(b"HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno", stream)
+        await trio.sleep(0 if hangs_up else math.inf)
+
+    async with (
+        serving(refuse) as (http, address),
+        http.request("POST", f"{scheme}://{address}", {}, bytes(2**24)) as got,
+    ):
+        assert (got.status, await got.read(10)) == (413, b"no")
+
+
 async def test_a_header_cannot_carry_another():
     async with serving(partial(answer_once, WHOLE)) as (http, address):
         with pytest.raises(NetworkError, match="does not allow"):
@@ -93,7 +120,7 @@ async def test_a_connection_is_used_again_unless_it_was_closed_or_left_unread():
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
-async def test_tls_goes_through_a_proxys_tunnel(scheme, tmp_path, monkeypatch):
+async def test_tls_goes_through_a_proxys_tunnel(scheme, tls, monkeypatch):
     async def proxy(stream):
         stream = trio.SSLStream(stream, tls, server_side=True) if scheme == "https" else stream
         asked.append(await stream.receive_some())
@@ -103,10 +130,7 @@ async def test_tls_goes_through_a_proxys_tunnel(scheme, tmp_path, monkeypatch):
             await inner.send_all(bytes([byte]))
         await trio.sleep_forever()
 
-    authority, tls, asked = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), []
-    authority.issue_cert("127.0.0.1", "model.invalid").configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    asked = []
     monkeypatch.setenv("no_proxy", "")
     async with serving(proxy) as (http, address):
         monkeypatch.setenv("https_proxy", f"{scheme}://me:p%40ss@{address}")

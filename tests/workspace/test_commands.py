@@ -1,12 +1,16 @@
 import os
 import random
+import resource
 import signal
+import sqlite3
 import tracemalloc
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
 from synapse.client import events, wire
-from tests.harness.script import call, shell
+from synapse.statedir import resolved_catalog_path
+from tests.harness.script import Hold, call, shell
 from tests.harness.talk import open_talk
 from tests.harness.world import PATIENCE_S, processes_with, until
 
@@ -117,3 +121,29 @@ async def test_a_flood_on_one_line_takes_little_memory_and_disk(world, talk):
     tracemalloc.stop()
     assert (result.output.endswith("end"), len(result.output) < 31_000, peak < 20e6) == (True, True, True)
     assert sum(path.stat().st_size for path in world.state.path.rglob("*")) < 45e6
+
+
+async def test_the_first_command_runs_in_a_daemon_with_thousands_of_sockets(talk):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+        for _ in range(1100):
+            stack.enter_context(open(os.devnull))
+        assert (await talk.result(shell("echo ran"), mode="full")).output == "ran"
+
+
+async def test_a_command_that_is_ready_does_not_run_before_its_start_is_stored(world, talk, sandbox):
+    await talk.begin([hold := Hold(), shell("touch ran # unstored")])
+    await until(hold.reached.is_set), await talk.view()
+    with closing(sqlite3.connect(resolved_catalog_path(world.state), isolation_level=None)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        hold.released.set()
+        await until(lambda: any(is_at_the_gate(pid) for pid in processes_with("# unstored")))
+        assert not (world.work / "ran").exists()
+    await talk.until(events.TurnCompleted)
+    assert (world.work / "ran").exists()
+
+
+def is_at_the_gate(pid):
+    with suppress(OSError):
+        return os.path.exists(f"/proc/{pid}/root/run/cache") and os.path.exists(f"/proc/{pid}/fd/3")

@@ -29,7 +29,7 @@ class Daemon:
     def __init__(self, world, fault):
         module = ["tools.chaos.faults", fault] if fault else ["synapse.runtime.daemon"]
         self._command = [sys.executable, "-m", *module, "--port", "0", "--state-dir", world.state.path]
-        self.world, self.port = world, 0
+        self.world, self.port, self.failures = world, 0, []
 
     async def start(self):
         options = {"stdout": subprocess.PIPE, "cwd": Path(__file__).parents[2], "start_new_session": True}
@@ -40,7 +40,13 @@ class Daemon:
     async def stop(self, number):
         self.process.send_signal(number)
         with trio.CancelScope(shield=True):
-            await self.process.wait()
+            if await self.process.wait() > 0:
+                errors = (
+                    self.world.state.log.read_text()
+                    .rpartition("log started")[2]
+                    .partition(" ERROR synapse.runtime.lifecycle")[2]
+                )
+                self.failures.append(f"a daemon exited with {self.process.returncode}: {errors[:3000]}")
 
 
 class Alone:
@@ -75,6 +81,7 @@ async def storm(world, victim, *, seed, kills, sessions=20):
     seen.processes = processes_with(marker)
     seen.effects = [mark for path in world.work.glob("effects") for mark in path.read_text().split()]
     found = [*violations(world.sql, seen), *victim.violations(world)]
+    found += [failure for daemon in victim.daemons for failure in daemon.failures]
     tally = Counter(status for (status,) in world.sql("SELECT status FROM runs"))
     [(tally["resumptions"],)] = world.sql("SELECT COUNT(*) FROM events WHERE kind = 'turn_resumed'")
     return found, {**tally, "commands": len(seen.effects)}

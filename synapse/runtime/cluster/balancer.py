@@ -31,6 +31,8 @@ class Balancer:
             for session in manager.sessions.values()
             if session.busy and not manager.can_run(session.row)
         }
+        if self._store.outage:
+            return Health("cluster", "unavailable", "this node knows nothing of the others while the store is away")
         if stranded:
             detail = f"runs wait for a node that reaches {', '.join(sorted(stranded)[:5])}"
             return Health("cluster", "degraded", detail, "Start one, or cancel them.")

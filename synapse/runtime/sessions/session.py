@@ -412,6 +412,7 @@ class SessionRuntime:
         try:
             with self._agent_scope:
                 await trio.lowlevel.checkpoint_if_cancelled()
+                await self._host.turns.keep_distance()
                 done = await self._host.make_agent(context).run()
                 return events.TurnCompleted() if done else events.TurnWaitingApproval()
         except ModelError as error:

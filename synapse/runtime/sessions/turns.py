@@ -7,6 +7,9 @@ import trio
 
 from synapse.tasks import Signal
 
+FEW = 16
+START_SPACING_S = 0.003  # about what a start costs
+
 
 class Candidate(Protocol):
     def advance(self) -> None: ...
@@ -18,7 +21,7 @@ class Turns:
         self._waiting: dict[str, dict[Candidate, None]] = {}  # by project; both in the order of their turn
         self._admitted: Candidate | None = None
         self._ended = Signal()
-        self._turnstile = trio.Lock()
+        self._last_start = 0.0
         self.running = 0
         self.accepting = True
         self.suspending = False  # the daemon is stopping, and the next is to go on with what runs
@@ -49,7 +52,6 @@ class Turns:
 
         async def run() -> None:
             try:
-                await self._pass_turnstile()
                 await turn()
             finally:
                 self.running -= counted
@@ -59,15 +61,13 @@ class Turns:
         self.running += counted
         self._nursery.start_soon(run)
 
-    async def _pass_turnstile(self) -> None:
-        """Of many that start at once, one goes on in each round of the event loop, so running streams do not stall."""
-        with trio.CancelScope(shield=True):  # a turn that never ran could not record its end
-            try:
-                self._turnstile.acquire_nowait()
-            except trio.WouldBlock:
-                await self._turnstile.acquire()
-            await trio.lowlevel.checkpoint()
-            self._turnstile.release()
+    async def keep_distance(self) -> None:
+        """Hundreds that began in one round of the event loop would stall every running stream."""
+        self._last_start = max(now := trio.current_time(), self._last_start + START_SPACING_S)
+        if self.running <= FEW:
+            self._last_start = now
+        elif self._last_start > now:
+            await trio.sleep_until(self._last_start)
 
     async def drain(self) -> None:
         """Wait until no turn is running, and from that instant accept no more."""
