@@ -136,9 +136,11 @@ class Lifecycle:
                 self._started.set()
                 await self._stop.wait()
             self.state = "stopping"
+            deadline = trio.current_time()
             for holder in reversed(self.holders):
                 if holder.state != "new":
-                    await holder.stop(holder.stop_timeout_s, self._record)
+                    deadline += holder.stop_timeout_s  # with what the ones before it did not need
+                    await holder.stop(max(deadline - trio.current_time(), 0), self._record)
             self._converged()
 
     async def _boot(self) -> None:

@@ -28,7 +28,7 @@ from synapse.store.store import Store
 from synapse.tasks import open_background
 
 LEAD: Claim = "", "lead"
-FAREWELL_S = 0.35  # twice this is within the module's share of the shutdown
+FAREWELL_S = 1
 
 
 class NameTaken(SynapseError):

@@ -216,6 +216,7 @@ MODULES = (
             Resource("listener", "daemon.json", "a stale file is ignored, then replaced"),
             Resource("connections, with their subscriptions", recovery="clients watch again from their cursor"),
         ),
+        stop_weight=6,
     ),
     Module(
         "signals",
