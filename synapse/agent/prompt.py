@@ -2,8 +2,8 @@
 
 import os
 import sys
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from synapse.agent.context import ToolContext
@@ -12,7 +12,7 @@ from synapse.contract.errors import ToolError
 from synapse.contract.runs import Mode
 from synapse.contract.values import clip
 from synapse.workspace.files import open_regular
-from synapse.workspace.paths import Workspace
+from synapse.workspace.paths import Workspace, shown
 
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 MAX_INSTRUCTION_BYTES = 64 * 1024
@@ -99,11 +99,20 @@ def _skill_list(context: ToolContext) -> str:
 
 
 def _instructions(workspace: Workspace, folder: Path) -> str:
-    for name in (f"{folder}/{name}" for name in INSTRUCTION_FILES):
-        if os.path.exists(name):
-            with suppress(OSError, ToolError), open_regular(workspace.resolve(name), name) as file:
-                content = file.read(MAX_INSTRUCTION_BYTES + 1)
-                text = content[:MAX_INSTRUCTION_BYTES].decode("utf-8-sig", "replace").replace("\r\n", "\n").strip()
-                more = "\n[Cut here. Read the rest of the file.]" if len(content) > MAX_INSTRUCTION_BYTES else ""
-                return f"From {workspace.name(Path(name))}\n{text}{more}"
+    for path in (folder / name for name in INSTRUCTION_FILES):
+        if os.path.exists(path):
+            try:
+                if text := _read_instructions(workspace, path):
+                    return f"From {workspace.name(path)}\n{text}"
+            except (OSError, ToolError) as error:  # in silence, the user would believe that their rules hold
+                return shown(f"Tell the user that {workspace.name(path)} is left out: {error}")
     return ""
+
+
+def _read_instructions(workspace: Workspace, path: Path) -> str:
+    with open_regular(workspace.resolve(str(path)), path.name) as file:
+        content = file.read(MAX_INSTRUCTION_BYTES + 1)
+    if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # as Windows PowerShell's `>` writes it
+        raise ToolError("it must be saved as UTF-8.")
+    text = "\n".join(content[:MAX_INSTRUCTION_BYTES].decode("utf-8-sig", "replace").splitlines()).strip()
+    return text + "\n[Cut here. Read the rest of the file.]" * (len(content) > MAX_INSTRUCTION_BYTES)

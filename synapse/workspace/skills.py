@@ -56,8 +56,9 @@ def _front_matter(real: Path, stamp: str) -> tuple[str, str]:
     text = re.sub(r"\r\n?", "\n", text).replace("\xa0", " ")
     if not (block := re.match(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(\n|$)", text, re.DOTALL)):
         raise ValueError("it must be UTF-8, and start with `name` and `description` between two lines of ---")
-    # Other agents take a bare description that holds a colon, so many skills have one.
-    source = re.sub(r"(?mi)^(description):[ \t]+(?=[^\s'\"|>].*: )", r"\1: >-\n ", block[1])
+    # People write these as prose, in which YAML would choke on `: ` or `[a] [b]`, and silently stop at ` #`.
+    prose = r"(?mi)^(description|argument-hint|when.to.use|compatibility):[ \t]+(?=[^\s'\"|>#])"
+    source = re.sub(prose, r"\1: >-\n ", block[1])
     try:
         fields = yaml.load(source, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
