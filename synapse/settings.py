@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+import re
 import stat
 import tomllib
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, get_args, get_type_hints
 
 import msgspec
 from msgspec import Meta, Struct
@@ -20,13 +21,23 @@ PROJECT_FILE = Path(".synapse/config.toml")
 DATABASE_VARIABLE = "SYNAPSE_DATABASE_URL"
 
 Name = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*\Z")]
+Variable = Annotated[str, Meta(max_length=256, pattern=r"^[A-Za-z_]\w*\Z")]  # so a pasted key is not echoed as a name
 PathText = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*\Z")]
+
+_ADVICE = {
+    "mode": f"use one of {', '.join(MODES)}",
+    "effort": f"use one of {', '.join(get_args(Effort))}",
+    "model": 'write it as: model = "PROVIDER:NAME"',
+    "api_key_env": "give the name of the variable that holds the key, not the key",
+    "command": 'write it as: command = ["program", "argument"]',
+    "secret": "make one with: echo whsec_$(openssl rand -base64 24)",
+}
 
 
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     model: Name
     base_url: Annotated[str, Meta(min_length=1)] | None = None
-    api_key_env: Name | None = None
+    api_key_env: Variable | None = None
     context_window: Annotated[int, Meta(gt=0, le=2**31)] | None = None
     max_output_tokens: Annotated[int, Meta(gt=0, le=2**31)] | None = None
     effort: Effort | None = None
@@ -164,28 +175,35 @@ def _parse(content: bytes, source: str) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise SettingsError(f"{source}: not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
-        raise SettingsError(f"{source}: not valid TOML: {error}") from None
+        raise SettingsError(f'{source}: not valid TOML: {error}; lines look like: key = "text"') from None
 
 
 def _checked(layer: dict[str, Any], source: str) -> dict[str, Any]:
-    try:
-        # One entry at a time, because msgspec's messages leave out the keys of a table.
-        for table, kind in (("models", ModelSettings), ("mcp", McpServer), ("webhooks", WebhookSettings)):
-            for name, entry in layer[table].items() if isinstance(layer.get(table), dict) else ():
-                try:
-                    msgspec.convert(entry, kind)
-                except msgspec.ValidationError as error:
-                    raise SettingsError(f"{source}: [{table}.{name}]: {_plain(error)}") from None
-        msgspec.convert(layer, Settings)
-    except msgspec.ValidationError as error:
-        raise SettingsError(f"{source}: {_plain(error)}") from None
+    # One entry at a time, because msgspec's messages leave out the keys of a table.
+    for table, kind in (("models", ModelSettings), ("mcp", McpServer), ("webhooks", WebhookSettings)):
+        for name, entry in layer[table].items() if isinstance(layer.get(table), dict) else ():
+            _check(entry, kind, f"{source}: [{table}.{name}]")
+    _check(layer, Settings, source)
     return layer
 
 
-def _plain(error: msgspec.ValidationError) -> str:
-    message = str(error).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
-    message = message.replace("Object missing required field", "missing key")
-    if message.endswith("`secret`"):
-        return f"{message}; make one with: echo whsec_$(openssl rand -base64 24)"
-    choices = {"`mode`": MODES, "`effort`": get_args(Effort)}.get(message.rpartition(" ")[2])
-    return f"{message}; use one of {', '.join(choices)}" if choices else message
+def _check(table: object, kind: type[Struct], source: str) -> None:
+    try:
+        msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        message = str(error).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
+        message = message.replace("Object missing required field", "missing key")
+        raise SettingsError("; ".join(filter(None, (f"{source}: {message}", _advice(message, kind))))) from None
+
+
+def _advice(message: str, kind: type[Struct]) -> str:
+    if not (unknown := re.fullmatch("unknown key `(.*?)`(?: - at `(.*)`)?", message)):
+        return _ADVICE.get(message.rpartition(" ")[2].strip("`"), "")
+    key, kind = unknown[1], get_type_hints(kind).get(unknown[2], kind)
+    if key.lower().endswith(("api_key", "apikey")):
+        return "keep the key in an environment variable, and name that as `api_key_env` under [models.NAME]"
+    if key in Settings.__struct_fields__:
+        return "move it to the top of the file, above the first [table]"
+    if kind is ModelSettings and key[:1].isdigit():
+        return 'a name with a dot needs quotes, as in [models."gpt-4.1"]'
+    return f"the keys here are {', '.join(kind.__struct_fields__)}"

@@ -5,9 +5,10 @@ import os
 import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 import msgspec
@@ -34,17 +35,24 @@ workspace_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+def address(url: str) -> str:
+    with suppress(ValueError):  # which a port that is no number raises
+        parts = urlsplit(url := re.sub("^http", "ws", url))
+        if parts.scheme in ("ws", "wss") and parts.hostname and parts.port != 0:
+            return url
+    raise click.BadParameter("give an address like wss://agent.example.com:8700")
+
+
 def daemon_command(body: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
     """Run an async command, which gets the daemon's `Place` first and may return its exit status."""
 
     @click.option("--state-dir", metavar="DIR", help="The daemon's state directory.  [env: SYNAPSE_STATE_DIR]")
     @click.option("--token-file", type=click.Path(path_type=Path), help="A credential, or the daemon's token.")
-    @click.option("--url", help="Another daemon, such as wss://host:port. It needs --token-file.")
+    @click.option("--url", type=address, help="Another daemon, such as wss://host:port. It needs --token-file.")
     @functools.wraps(body)
     def command(state_dir: str | None, token_file: Path | None, url: str | None, **arguments: Any) -> None:
         if url and not token_file:
             raise click.UsageError("--url needs --token-file.")
-        url = url and re.sub("^http", "ws", url)
         place = Place(StateDir.locate(state_dir), token_file and token_file.expanduser().absolute(), url)
         try:
             status = trio.run(lambda: body(place, **arguments), restrict_keyboard_interrupt_to_checkpoints=True)

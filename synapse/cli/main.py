@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,11 @@ COMMANDS = (
     "migrate",
     "doctor",
 )
+_ELSEWHERE = {
+    **dict.fromkeys(("daemon", "serve", "start"), "The daemon is `synapse-runtime`."),
+    **dict.fromkeys(("config", "init", "login", "setup"), "`synapse doctor` shows what is left to set up, and where."),
+    "help": "Run `synapse --help`.",
+}
 
 
 class _Commands(click.Group):
@@ -44,6 +50,18 @@ class _Commands(click.Group):
 
             return chat
         return getattr(importlib.import_module(f"synapse.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Other agents take a task with no command, so that is the likeliest meaning of an unknown one."""
+        if not ctx.resilient_parsing and args[0] not in (names := self.list_commands(ctx)):
+            from difflib import get_close_matches
+
+            near = [f"Did you mean `synapse {name}`?" for name in get_close_matches(args[0], names, 1, 0.65)]
+            advice = _ELSEWHERE.get(args[0], near[0] if near else 'To give a task: synapse run "PROMPT"')
+            ctx.fail(f"No such command {args[0]!r}. {advice}")
+        return super().resolve_command(ctx, args)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """With no command it is the chat, unless the shell is asking which commands there are."""
@@ -81,4 +99,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a model's text need not fit the locale's encoding
             stream.reconfigure(errors="replace")
+    try:
+        os.getcwd()
+    except FileNotFoundError:  # as after `synapse worktree apply`, in a shell that was in the worktree
+        click.echo("synapse: the current folder has been deleted; cd to another", err=True)
+        sys.exit(2)
     synapse(prog_name="synapse")

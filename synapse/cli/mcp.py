@@ -1,5 +1,6 @@
 """`synapse mcp`."""
 
+import logging
 from pathlib import Path
 
 import click
@@ -16,6 +17,7 @@ async def mcp(place: Place, workspace: Path, project_id: str | None) -> None:
     """Serve a project's runs to another agent, as an MCP server on stdio."""
     with needing_extra("mcp"):
         from synapse.bridges.mcp_server import build_server
+    logging.getLogger("synapse").propagate = False  # the SDK would copy a hosted daemon's log to stderr
     async with attach(place) as attachment:
         client = attachment.client
         project_id = project_id or await project_of(client, workspace)

@@ -4,7 +4,7 @@ import sys
 
 import msgspec
 
-from synapse.cli.figures import describe_fill, describe_usage
+from synapse.cli.figures import describe_failure, describe_fill, describe_usage
 from synapse.cli.terminal import show_diff, tell, write_output
 from synapse.contract import events
 from synapse.contract.values import clip, one_line
@@ -129,7 +129,7 @@ class Progress:
         if (answer := self._take_text()) and not self._live:
             self._write(answer)
         if ending.error:
-            self._note(f"Failed: {ending.error}", fg="red")
+            self._note(describe_failure(ending.error), fg="red")
         usage = self._usage
         spent = "about " * usage.rate_estimated + describe_usage(usage.turn)
         facts = [f"{ending.status} in {ending.elapsed_s:.1f} s", f"{ending.tool_calls} tool calls", spent]

@@ -106,6 +106,8 @@ async def _choose(client: Client, workspace: Path, given: str | None) -> Session
     if given is not None:
         return (await find_session(client, workspace, given))[0]
     project_id = await project_of(client, workspace)
-    if len(items := await _with_worktrees(client, project_id)) != 1:
+    if not (items := await _with_worktrees(client, project_id)):
+        raise ServiceError("not_found", f"no session in {workspace} has a worktree; `synapse run --worktree` makes one")
+    if len(items) > 1:
         raise ServiceError("not_found", f"{len(items)} sessions have a worktree; name one from `synapse worktree`")
     return SessionRef(project_id, items[0].thread_id)

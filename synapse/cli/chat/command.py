@@ -11,7 +11,7 @@ from synapse.cli.command import choose_session, daemon_command, workspace_option
 from synapse.cli.options import as_fields, plan_options
 
 
-@click.command()
+@click.command(context_settings={"allow_extra_args": True})
 @workspace_option
 @click.option("--session", "session_id", metavar="ID", help="Go on in this session.")
 @click.option("-c", "--continue", "latest", is_flag=True, help="Go on in the project's latest session.")
@@ -19,9 +19,11 @@ from synapse.cli.options import as_fields, plan_options
 @daemon_command
 async def chat(place: Place, workspace: Path, session_id: str | None, latest: bool, **options: Any) -> None:
     """Talk with the agent. This is the default command."""
+    if (context := click.get_current_context()).args:
+        raise click.UsageError('Options go after the command, as in: synapse run --mode ask "PROMPT"')
     if session_id is not None and latest:
         raise click.UsageError("Give --session or --continue, not both.")
-    if not (screen := click.get_current_context().obj):
+    if not (screen := context.obj):
         raise click.UsageError("The chat needs a terminal. In a script, use `synapse run PROMPT`.")
     from synapse.cli.chat.loop import converse  # help and shell completion never pay for prompt_toolkit
 

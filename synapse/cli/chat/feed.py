@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import click
 
 from synapse.cli.chat.approval import Approval
+from synapse.cli.figures import describe_failure
 from synapse.cli.progress import DIFF_LINES, FAILURE_LINES, Progress
 from synapse.cli.terminal import show_diff, styled, tell
 from synapse.contract import events
@@ -135,7 +136,7 @@ class Feed(Progress):
         if isinstance(ending, events.TurnCancelled):
             tell("\nCancelled.", fg="yellow")
         elif ending.error:
-            tell(f"\nFailed: {ending.error}", fg="red")
+            tell(f"\n{describe_failure(ending.error)}", fg="red")
 
 
 def _show_changes(turn: events.TurnChanges) -> None:
