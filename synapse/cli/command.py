@@ -15,7 +15,7 @@ import msgspec
 import trio
 
 from synapse.cli.attach import Place
-from synapse.cli.terminal import printable
+from synapse.cli.terminal import printable, tell
 from synapse.client import Client, ServiceError, SessionRef, SynapseError, wire
 from synapse.contract.errors import SettingsError
 from synapse.contract.values import new_id
@@ -142,6 +142,8 @@ def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
 
 
 async def choose_session(client: Client, workspace: Path, given: str | None, latest: bool) -> SessionRef:
+    if Path.home().resolve().is_relative_to(workspace):
+        tell("The project is your whole home folder, so the agent can change ~/.bashrc. Name one with -w.", fg="yellow")
     if given is not None:
         return (await find_session(client, workspace, given))[0]
     project_id = await project_of(client, workspace)

@@ -20,6 +20,7 @@ from synapse.cli.command import (
 from synapse.cli.terminal import printable, styled
 from synapse.client import SynapseError, wire
 from synapse.contract.health import Health, Node, ResourceReport
+from synapse.models.providers import default_alias
 from synapse.settings import PROJECT_FILE, ProjectSettings, global_settings_path, load_project_settings
 
 _COLOURS = {"ready": "green", "degraded": "yellow", "unavailable": "red"}
@@ -81,7 +82,7 @@ def _read_settings(report: Report, workspace: Path, trusted: str | None) -> Proj
         report.capabilities.append(Health("project", "unavailable", str(error), "Correct it. No restart is needed."))
         return None
     settings = found.effective
-    report.setup |= {"model": settings.model or "(not set)", "mode": settings.mode}
+    report.setup |= {"model": default_alias(settings) or "(not set)", "mode": settings.mode}
     report.setup["aliases"] = ", ".join(settings.models) or "(none)"
     report.setup["network in the sandbox"] = "yes" if settings.sandbox.network else "no"
     return found

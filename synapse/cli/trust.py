@@ -9,6 +9,7 @@ from synapse.cli.attach import Place, attach
 from synapse.cli.command import FAILED, daemon_command, project_of, workspace_option
 from synapse.cli.terminal import has_keyboard, printable, read_line, tell
 from synapse.client import wire
+from synapse.contract.errors import SettingsError
 
 
 @click.command()
@@ -30,9 +31,11 @@ async def trust(place: Place, workspace: Path, revoke: bool, yes: bool) -> int:
             tell(f"{workspace} has no settings that need trust.")
             return 0
         click.echo(printable(msgspec.json.format(msgspec.json.encode(found.requested)).decode()))
-        asks = has_keyboard() and not (yes or found.trusted)
-        if asks and (await read_line("Trust these settings? [y/N] ")).lower() not in ("y", "yes"):
-            return FAILED
+        if not (yes or found.trusted):
+            if not has_keyboard():
+                raise SettingsError("there is no terminal to ask on; to trust these settings, add --yes")
+            if (await read_line("Trust these settings? [y/N] ")).lower() not in ("y", "yes"):
+                return FAILED
         await client.call(wire.projects.SetTrust(project_id, found.fingerprint))
     tell("These settings are trusted, until they change.")
     return 0

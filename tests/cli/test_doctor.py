@@ -5,6 +5,7 @@ def test_it_reports_settings_health_and_owners(world):
     done = world.synapse("doctor", "--json")
     report = json.loads(done.stdout)
     assert (done.returncode, report["setup"]["user settings"]) == (0, str(world.config))
+    assert report["setup"]["model"] == "scripted"  # the first alias, as none is chosen
     assert {"store", f"provider {world.model.url}", "search", "server"} <= {
         each["capability"] for each in report["capabilities"]
     }

@@ -82,6 +82,11 @@ def test_a_model_server_that_is_not_running(world, complaint, no_waiting):
         assert "Check that the model's server is running" in complaint("run hi")
 
 
+def test_the_home_folder_as_the_project(world, complaint):
+    assert "Name one with -w" in complaint(f"run -c -w {world.home} hi")
+    assert "Name one with -w" not in complaint("run -c hi")
+
+
 def test_a_shell_in_a_deleted_folder(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     tmp_path.rmdir()

@@ -12,12 +12,13 @@ def test_project_settings_are_ignored_until_trusted_and_again_after_a_change(wor
 
     world.write(".synapse/config.toml", 'mode = "full"')
     with world.daemon_process():
+        assert "add --yes" in world.synapse("trust").stderr
         assert not reaches_outside()
-        assert '"mode": "full"' in world.synapse("trust").stdout
+        assert '"mode": "full"' in world.synapse("trust", "--yes").stdout
     with world.daemon_process():
         assert reaches_outside()
         world.write(".synapse/config.toml", 'mode = "full"\n[sandbox]\nnetwork = true')
         assert not reaches_outside()
-        world.synapse("trust")
+        world.synapse("trust", "--yes")
         world.synapse("trust", "--revoke")
         assert not reaches_outside()
