@@ -24,6 +24,6 @@ async def backup(place: Place, file: Path) -> None:
     if database_url():
         raise click.UsageError("The store is in PostgreSQL. Back it up with pg_dump, or by archiving its log.")
     if file.exists() or not file.parent.is_dir():
-        raise click.UsageError("Name a new file, in a folder that exists. A backup overwrites nothing.")
+        raise click.ClickException("Name a new file, in a folder that exists. A backup overwrites nothing.")
     await trio.to_thread.run_sync(back_up, resolved_catalog_path(place.state_dir), file.absolute())
     tell(f"Saved {file.stat().st_size:,} bytes in {file}.")
