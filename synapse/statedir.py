@@ -36,7 +36,7 @@ class StateDir:
     @classmethod
     def locate(cls, given: str | os.PathLike[str] | None = None) -> "StateDir":
         chosen = given or os.environ.get("SYNAPSE_STATE_DIR") or config_dir() / "runtime"
-        return cls(Path(chosen).expanduser().absolute())
+        return cls(Path(os.path.expanduser(chosen)).absolute())
 
     @property
     def token(self) -> Path:

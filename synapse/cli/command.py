@@ -53,7 +53,7 @@ def daemon_command(body: Callable[..., Awaitable[int | None]]) -> Callable[..., 
     def command(state_dir: str | None, token_file: Path | None, url: str | None, **arguments: Any) -> None:
         if url and not token_file:
             raise click.UsageError("--url needs --token-file.")
-        place = Place(StateDir.locate(state_dir), token_file and token_file.expanduser().absolute(), url)
+        place = Place(StateDir.locate(state_dir), token_file and Path(os.path.expanduser(token_file)).absolute(), url)
         try:
             status = trio.run(lambda: body(place, **arguments), restrict_keyboard_interrupt_to_checkpoints=True)
         except KeyboardInterrupt:

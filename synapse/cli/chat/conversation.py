@@ -38,7 +38,7 @@ class Conversation:
             view = (await self.client.call(wire.sessions.RebindSession(session, self._model))).view
         self.models = await self.client.call(wire.projects.ListModels(session))
         self._following.cancel()
-        self.session, self.view, self.feed, self._usual_mode = session, view, Feed(), None
+        self.session, self.view, self.feed = session, view, Feed()
 
     async def start_anew(self) -> None:
         await self.enter(SessionRef(self.session.project_id, new_id()))

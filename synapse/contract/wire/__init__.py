@@ -16,23 +16,16 @@ from synapse.contract.wire import (
 )
 from synapse.contract.wire.request import AnyRequest, Request
 
+_SUBJECTS = (
+    connection, console, projects, sessions, turns, runs, events, workspace, attachments, access, unattended, daemon,
+)  # fmt: skip
 OPERATIONS: list[type[AnyRequest]] = [
     value
-    for module in (
-        connection,
-        console,
-        projects,
-        sessions,
-        turns,
-        runs,
-        events,
-        workspace,
-        attachments,
-        access,
-        unattended,
-        daemon,
-    )
+    for module in _SUBJECTS
     for value in vars(module).values()
-    if isinstance(value, type) and issubclass(value, Request) and hasattr(value, "method")
+    if isinstance(value, type)
+    and issubclass(value, Request)
+    and value.__module__ == module.__name__
+    and hasattr(value, "method")
 ]
 METHODS = {each.method: each for each in OPERATIONS if each is not runs.StreamRun}  # that one is only for HTTP

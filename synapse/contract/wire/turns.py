@@ -26,6 +26,7 @@ MAX_DECISIONS = 256
 MAX_DECISION_MESSAGE_BYTES = 256
 
 Prompt = Annotated[str, text()]
+PromptOrBlank = Annotated[str, text(min_length=0)]  # from Python 3.14, `text` in a class would name its field
 Title = Annotated[str, text(max_length=MAX_TITLE)]
 StageCommand = Annotated[str, text(max_length=16384)]
 VariableValue = Annotated[str, text(max_length=32768)]
@@ -75,7 +76,7 @@ class SubmitTurn(RunOptions[Submitted]):
 
     method = "turn.submit"
     session: SessionRef
-    text: Annotated[str, text(min_length=0)]  # blank only with attachments
+    text: PromptOrBlank  # blank only with attachments
     queue: bool = False
     compact: bool = False  # only summarise the conversation, with `text` as the focus
     attachment_refs: Annotated[list[Id], Meta(max_length=MAX_IMAGES)] = []

@@ -38,7 +38,7 @@ def _parse_options() -> Options:
     given = parser.parse_args()
     if not given.host or not 0 <= (given.port or 0) <= 65535:
         parser.error("no such address")
-    token_file = given.token_file and given.token_file.expanduser().absolute()
+    token_file = given.token_file and Path(os.path.expanduser(given.token_file)).absolute()
     return Options(StateDir.locate(given.state_dir), given.host, given.port, token_file, PROFILES[given.profile])
 
 
