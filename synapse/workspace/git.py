@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 import trio
@@ -75,16 +76,16 @@ class Git:
 
 def git_folders(checkout: Path) -> tuple[Path, Path] | None:
     """A checkout's own git folder, and the one that it shares with other worktrees. No process is started."""
-    own = checkout / ".git"
+    own = os.path.join(checkout, ".git")
     if link := first_line(own):
-        own = checkout / link.removeprefix("gitdir: ")
+        own = os.path.join(checkout, link.removeprefix("gitdir: "))
     if not os.path.isdir(own):
         return None
-    return real_path(own), real_path(own / first_line(own / "commondir"))
+    return real_path(own), real_path(os.path.join(own, first_line(os.path.join(own, "commondir"))))
 
 
 def enclosing_checkout(folder: Path) -> Path | None:
-    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+    return next((each for each in chain([folder], folder.parents) if os.path.lexists(f"{each}/.git")), None)
 
 
 def current_branch(folder: Path) -> str | None:
@@ -93,10 +94,10 @@ def current_branch(folder: Path) -> str | None:
     return head.removeprefix("ref: refs/heads/") if head.startswith("ref: refs/heads/") else None
 
 
-def first_line(path: Path) -> str:
+def first_line(path: Path | str) -> str:
     """Empty unless it is a regular file."""
     with suppress(OSError):
         if os.path.isfile(path):
-            with path.open(encoding="utf-8", errors="replace") as file:
+            with open(path, encoding="utf-8", errors="replace") as file:
                 return file.readline(4096).strip().replace("\0", "")
     return ""

@@ -202,7 +202,7 @@ class Guard:
     def _may_commit(self, checkout: Path, repository: _Repository) -> bool:
         """A git folder beyond the workspace is opened only if it is plainly this checkout's."""
         own, shared = repository.own, repository.shared
-        if checkout == real_path(Path.home()) != self._workspace.root:
+        if checkout == real_path(os.path.expanduser("~")) != self._workspace.root:
             return False
         if own != shared:
             return own.parent.parent == shared and real_path(own / first_line(own / "gitdir")) == checkout / ".git"
@@ -261,7 +261,7 @@ def _links_on_the_way(paths: Iterable[Path], root: Path) -> Iterator[str]:
 
 
 def _is_bare(folder: Path) -> bool:
-    has = {name: os.path.lexists(folder / name) for name in ("HEAD", "objects", "refs", "commondir")}
+    has = {name: os.path.lexists(f"{folder}/{name}") for name in ("HEAD", "objects", "refs", "commondir")}
     return has["HEAD"] and (has["commondir"] or (has["objects"] and has["refs"]))
 
 

@@ -30,15 +30,19 @@ def credential_paths() -> list[Path]:
 
 
 def real_path(path: str | os.PathLike[str]) -> Path:
+    return Path(real_name(path))
+
+
+def real_name(path: str | os.PathLike[str]) -> str:
     if sys.platform == "linux":
         with suppress(OSError):  # the kernel does at once what Python does name by name
             descriptor = os.open(path, os.O_PATH)
             try:
                 if (real := os.readlink(f"/proc/self/fd/{descriptor}"))[0] == "/" and not real.endswith(" (deleted)"):
-                    return Path(real)
+                    return real
             finally:
                 os.close(descriptor)
-    return Path(os.path.realpath(path))
+    return os.path.realpath(path)
 
 
 def is_within(path: Path, folders: Iterable[Path]) -> bool:

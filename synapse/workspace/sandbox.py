@@ -19,7 +19,7 @@ from synapse.contract.health import Health
 from synapse.contract.values import new_id
 from synapse.workspace.git import enclosing_checkout
 from synapse.workspace.guard import FOLDER, STASH, Rules
-from synapse.workspace.paths import Workspace, real_path
+from synapse.workspace.paths import Workspace, real_name
 from synapse.workspace.processes import capture, find_program, open_process, read_up_to
 
 START_TIMEOUT_S = 10
@@ -142,12 +142,12 @@ class Sandbox:
             view.set(folder, "write")
         with ExitStack() as stand_ins:
             for path, stand_in in rules.frozen.items():
-                if view.access(real := real_path(path)) == "write" and real != workspace.root:
+                if view.access(real := real_name(path)) == "write" and real != str(workspace.root):
                     if stand_in is not None:
                         stand_ins.enter_context(_standing_in(real, stand_in))
                     view.set(real, "read")
             for path in (*workspace.hidden, *_host_sockets(workspace.root)):
-                if _is_reachable(path) and view.access(real := real_path(path)) in ("read", "write"):
+                if _is_reachable(path) and view.access(real := real_name(path)) in ("read", "write"):
                     view.set(real, "empty")
             for folder in workspace.readable:
                 if view.access(folder) in ("empty", "private") and not workspace.holds(folder):
@@ -229,12 +229,12 @@ def _is_reachable(path: Path) -> bool:
 def _needed_from_replaced_folders(env: Mapping[str, str]) -> Iterator[str]:
     """The caller's tools and home may lie there, and so may the resolver's settings."""
     named = [*env.get("PATH", "").split(os.pathsep), env.get("VIRTUAL_ENV", ""), env.get("HOME", "")]
-    paths = [*map(os.path.normpath, named), os.path.realpath("/etc/resolv.conf")]
+    paths = [*map(os.path.normpath, named), real_name("/etc/resolv.conf")]
     paths += [path.removesuffix("/bin") for path in paths]
     inside = {path for path in paths if path.startswith(tuple(f"{folder}/" for folder in _REPLACED))}
     for path in inside:
         # What lies under another is already shown. A link is left out, as a command could have pointed it anywhere.
-        if inside.isdisjoint(_parents(path)) and (path.startswith("/run/") or path == os.path.realpath(path)):
+        if inside.isdisjoint(_parents(path)) and (path.startswith("/run/") or path == real_name(path)):
             yield path
 
 
@@ -250,27 +250,27 @@ def _host_sockets(root: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _standing_in(path: Path, content: bytes) -> Iterator[None]:
+def _standing_in(path: str, content: bytes) -> Iterator[None]:
     """An empty folder stays, since git does not see it. A file goes once no command of any daemon holds it."""
     if sys.platform == "win32":
         raise NotImplementedError
     import fcntl
 
-    if not os.path.isdir(folder := path if content == FOLDER else path.parent):
-        folder.mkdir(parents=True, exist_ok=True)
+    if not os.path.isdir(folder := path if content == FOLDER else os.path.dirname(path)):
+        os.makedirs(folder, exist_ok=True)
     if content != FOLDER and not os.path.lexists(path):
-        draft = path.with_name(f".synapse-{new_id()}")
-        draft.write_bytes(content)
-        draft.rename(path)  # whole at once, since git dies on an empty `commondir`
+        with open(draft := f"{folder}/.synapse-{new_id()}", "wb") as new:
+            new.write(content)
+        os.rename(draft, path)  # whole at once, since git dies on an empty `commondir`
     if not os.path.isfile(path):
         yield
         return
-    with path.open("rb") as file:
+    with open(path, "rb", buffering=0) as file:
         fcntl.flock(file, fcntl.LOCK_SH)
         try:
             yield
         finally:
             with suppress(OSError):
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if file.read(len(content) + 1) == content and os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                    path.unlink()
+                if file.read(len(content) + 1) == content and os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+                    os.unlink(path)
