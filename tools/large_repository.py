@@ -11,7 +11,7 @@ from tools.scratch import scratch_world
 
 SIZES = 500, 5_000, 50_000
 STEPS = 20
-SETTLE_S = 2.5  # a scan reads very fresh files again
+SETTLE_S = 0.5  # a scan reads very fresh files again
 
 
 async def turn_ms(talk, *replies):

@@ -8,6 +8,7 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 import trio
@@ -51,10 +52,10 @@ def command_environment(plan: Plan, *, confined: bool) -> dict[str, str]:
     return env | _UNATTENDED | plan.env
 
 
-def _shell_command(command: str, root: Path) -> list[str]:
+def _find_shell(root: Path) -> tuple[str, str]:
     if bash := find_program("bash", root):
-        return [bash, "-c", command]
-    return ["cmd.exe", "/c", command] if sys.platform == "win32" else ["/bin/sh", "-c", command]
+        return bash, "-c"
+    return ("cmd.exe", "/c") if sys.platform == "win32" else ("/bin/sh", "-c")
 
 
 @dataclass
@@ -93,6 +94,7 @@ class Commands:
         self._jobs: dict[int, Job] = {}
         self._last_id: int | None = None
         self._network: list[int] = []
+        self._shell = lru_cache(1)(_find_shell)
 
     @property
     def running(self) -> list[Job]:
@@ -115,7 +117,7 @@ class Commands:
             self._network = await self.sandbox.make_network()
         network = () if plan.network or not confined else self._network
         env = command_environment(plan, confined=confined)
-        launch = Launch(_shell_command(command, root), root, env, confined, network)
+        launch = Launch([*self._shell(root), command], root, env, confined, network)
         job_id = self._next_id()
         job = self._jobs[job_id] = Job(job_id, run_id, Output(self.output_file(job_id)))
         self._nursery.start_soon(self._see_through, job, launch, timeout_s or math.inf, confinement)

@@ -29,17 +29,19 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def keep(daemon: socket.socket) -> None:
+    def fork_reaper() -> tuple[int, socket.socket]:
+        ours, theirs = socket.socketpair()
+        if not (pid := os.fork()):
+            daemon.close()
+            ours.close()
+            _be_reaper(theirs)
+        theirs.close()
+        reapers.add(pid)
+        return pid, ours
+
     reapers: set[int] = set()
     child_ended, good_until, spare = _adopt_orphans(), float("inf"), None
     while (left := good_until - time.monotonic()) > 0:
-        if not spare:  # forked ahead, while a command runs, since that takes longer than starting one
-            spare, theirs = socket.socketpair()
-            if not (spare_pid := os.fork()):
-                daemon.close()
-                spare.close()
-                _be_reaper(theirs)
-            theirs.close()
-            reapers.add(spare_pid)
         ready = select.select([daemon.fileno(), child_ended], [], [], min(left, 1e6))[0]
         if child_ended in ready:
             os.read(child_ended, 4096)
@@ -47,21 +49,23 @@ def keep(daemon: socket.socket) -> None:
             reapers -= ended.keys()
             if any(ended.values()):  # a command killed its reaper
                 _signal_descendants(signal.SIGKILL, spare=reapers)
-            if spare_pid in ended:
-                spare = None
+            if not spare or spare[0] in ended:
+                spare = fork_reaper()  # while the model thinks
         elif daemon.fileno() in ready:
+            spare = spare or fork_reaper()  # first, or it would inherit the descriptors as well
             message, descriptors, _, _ = socket.recv_fds(daemon, 8, 8)
             (good_until,) = struct.unpack("d", message) if message else (0,)
             if descriptors and good_until > time.monotonic():
+                reaper, spare = spare[1], None
                 try:  # noqa: SIM105 - it imports as little as it can
-                    socket.send_fds(spare, [b"!"], descriptors)
-                except OSError:
+                    socket.send_fds(reaper, [b"!"], descriptors)
+                except OSError:  # it was killed this instant, and the daemon learns that as the descriptors close
                     pass
-                spare = None
+                reaper.close()
             for descriptor in descriptors:
                 os.close(descriptor)
     if spare:
-        spare.close()
+        spare[1].close()
 
 
 def _be_reaper(keeper: socket.socket) -> None:

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -30,6 +31,7 @@ RENEW_S = 1  # a running command's window is stored this far ahead, so a crash l
 
 @dataclass(frozen=True)
 class Recorder:
+    nursery: trio.Nursery
     snapshots: Snapshots
     lister: Lister
     writer: Writer
@@ -89,23 +91,23 @@ class Recorder:
     async def window(self) -> AsyncIterator[None]:
         """What changes during this block is the run's doing."""
 
-        async def extend(seconds: float) -> None:
-            await self._ask(lambda ledger: self._add_window(ledger, start, time.time_ns() + int(seconds * 1e9)))
+        async def extend() -> None:
+            await self._ask(lambda ledger: self._add_window(ledger, start, time.time_ns() + RENEW_S * 10**9))
 
         async def renew() -> None:
             while True:
                 await trio.sleep(RENEW_S / 2)
-                await extend(RENEW_S)
+                await extend()
 
         start = file_clock_ns()
-        await extend(RENEW_S)
+        await extend()
         try:
             async with open_background() as nursery:
                 nursery.start_soon(renew)
                 yield
         finally:
-            with trio.CancelScope(shield=True):
-                await extend(0)
+            self.snapshots.deferred.append(partial(self._add_window, start_ns=start, end_ns=time.time_ns()))
+            self.nursery.start_soon(trio.to_thread.run_sync, self.snapshots.catch_up)  # while the model thinks
 
     async def end_watching(self) -> Listing | None:
         listing = await self.list_files() if await self._ask(self._is_watching) else None

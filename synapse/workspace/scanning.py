@@ -20,7 +20,8 @@ from synapse.workspace.snapshots import ABSENT, MAX_KEPT_BYTES, Author, Ledger, 
 
 BATCH = 500  # files in one transaction, so that other sessions' edits never wait long
 MAX_SCAN_BYTES = 2 * 1024**3  # of content that one scan keeps
-SETTLE_NS = 2 * 10**9  # a file this fresh could change again without its stamp changing
+# A file this fresh could change again without its stamp changing. Some file systems keep only whole seconds, or two.
+SETTLE_NS, COARSE_SETTLE_NS = 10**8, 2 * 10**9
 ABANDONED_NS = 7 * 24 * 3600 * 10**9
 
 _UNSETTLED = "?"
@@ -111,7 +112,7 @@ def scan(snapshots: Snapshots, workspace: Workspace, files: Collection[str]) -> 
     for start in range(0, len(suspects), BATCH):
         trio.from_thread.check_cancelled()
         with snapshots.transaction() as ledger:
-            witness = Witness(ledger, workspace.root)
+            witness, began_ns = Witness(ledger, workspace.root), time.time_ns()
             for name in suspects[start : start + BATCH]:
                 real = os.fsdecode(name)
                 old, (state, status) = ledger.last_seen(real), ledger.capture(real, room)
@@ -123,9 +124,7 @@ def scan(snapshots: Snapshots, workspace: Workspace, files: Collection[str]) -> 
                     unsure = old is None and witness.predates(Path(real)) and not newcomers.was_seen(status)
                     witness.attribute(Path(real), old or ABSENT, state, status, unsure=unsure)
                 if status and name in listed:
-                    ledger.see(
-                        real, state, stamp_of(status) + _UNSETTLED * (status.st_ctime_ns > time.time_ns() - SETTLE_NS)
-                    )
+                    ledger.see(real, state, stamp_of(status) + _UNSETTLED * _is_fresh(status, began_ns))
                 else:
                     ledger.db.execute("DELETE FROM seen WHERE path = ?", (name,))
     with snapshots.transaction() as ledger:
@@ -173,6 +172,10 @@ class _Newcomers:
         if self._known is None:
             self._known = {stamp.partition(" ")[0] for stamp in self._stamps.values()}
         return status is not None and str(status.st_ino) in self._known
+
+
+def _is_fresh(status: os.stat_result, read_after_ns: int) -> bool:
+    return status.st_ctime_ns > read_after_ns - (SETTLE_NS if status.st_ctime_ns % 10**6 else COARSE_SETTLE_NS)
 
 
 def _stamp(name: bytes) -> str | None:

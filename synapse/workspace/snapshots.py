@@ -9,8 +9,9 @@ import stat
 import threading
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -189,6 +190,7 @@ class Snapshots:
         self.path = path
         self._db: sqlite3.Connection | None = None
         self._lock = threading.Lock()
+        self.deferred: deque[Callable[[Ledger], None]] = deque()  # it is done before anything else is read
 
     @contextmanager
     def transaction(self) -> Iterator[Ledger]:
@@ -197,13 +199,22 @@ class Snapshots:
                 if self._db is None:
                     self._db = sqlite3.connect(self.path, check_same_thread=False)
                     self._db.executescript(_SCHEMA)
+                while self.deferred:
+                    with self._db:
+                        self.deferred.popleft()(Ledger(self._db))
                 with self._db:
                     yield Ledger(self._db)
             except sqlite3.Error as error:
                 self._close()
                 raise ToolError(f"Changes cannot be recorded for undo, in {self.path}: {error}.") from None
 
+    def catch_up(self) -> None:
+        if self.deferred:
+            with suppress(ToolError), self.transaction():
+                pass
+
     def close(self) -> None:
+        self.catch_up()
         with self._lock:
             self._close()
 

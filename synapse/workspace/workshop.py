@@ -53,7 +53,7 @@ class Workshop:
         return self._snapshots[project_id]
 
     def recorder(self, project_id: str, workspace: Workspace, record: Record) -> Recorder:
-        return Recorder(self.snapshots(project_id), self.lister, self.writer, workspace, record)
+        return Recorder(self._nursery, self.snapshots(project_id), self.lister, self.writer, workspace, record)
 
     async def forget(self, project_id: str, thread_id: str | None = None, root: Path | None = None) -> None:
         """Erase the snapshots of a session or a folder, and those that have expired."""
