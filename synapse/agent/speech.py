@@ -1,11 +1,9 @@
 """Turns the text of a model's reply into events that each fit in a frame."""
 
-import os
-
 from synapse.agent.journal import Journal
 from synapse.contract import events
 from synapse.contract.errors import ModelError
-from synapse.contract.values import json_size, new_id
+from synapse.contract.values import common_length, json_size, new_id
 
 MAX_MESSAGE_BYTES = 800_000  # as JSON; a longer text goes on in another message
 MAX_DELTA_CHARS = 32_000  # at most 6 bytes each, which the frame has room for
@@ -26,7 +24,7 @@ class Speech:
             self._held += text
             if len(self._held) <= len(self._echo) and self._echo.startswith(self._held):
                 return
-            repeated = len(os.path.commonprefix([self._held, self._echo]))  # noqa: RUF071 - these are no paths
+            repeated = common_length(self._held, self._echo)
             is_echo = repeated >= min(len(self._echo), MIN_ECHO_CHARS)
             text, self._echo = self._held[repeated * is_echo :], ""
         self._say(events.AnswerDelta, text)

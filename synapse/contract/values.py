@@ -1,8 +1,11 @@
 """Ids, times and bounded text, spelled one way everywhere."""
 
+import operator
 import secrets
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 
 import msgspec
 
@@ -45,3 +48,8 @@ def clip_bytes(text: str, size: int) -> str:
 
 def one_line(text: str, characters: int) -> str:
     return clip(" ".join(text[: characters * 4].replace("\0", " ").split()), characters)
+
+
+def common_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """Of the start that they share."""
+    return sum(takewhile(bool, map(operator.eq, first, second)))

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from synapse.contract.errors import ToolError
-from synapse.contract.values import new_id
+from synapse.contract.values import common_length, new_id
 from synapse.workspace.files import carefully, read_whole
 from synapse.workspace.paths import pinned
 
@@ -139,5 +139,5 @@ def _overwrite(path: Path, content: bytes, mode: int | None) -> None:
 
 def _is_torn(found: bytes, old: bytes, new: bytes) -> bool:
     """Whether it is the start of the new content followed by the rest of the old."""
-    written = len(os.path.commonprefix([found, new]))  # noqa: RUF071 - these are no paths
+    written = common_length(found, new)
     return found not in (old, new) and found[written:] == old[written:]

@@ -113,7 +113,7 @@ async def test_a_client_that_stops_reading_holds_up_neither_others_nor_the_shutd
 
 async def test_a_client_that_asks_without_reading_is_closed_with_1013(world, daemon):
     async with open_tcp(world, upgrade(world)) as (stream, _):
-        await stream.send_all(frame(b"?") * 100_000)
+        await stream.send_all(frame(b"?") * 5_000_000)  # more than the system holds, so it reads nothing meanwhile
         assert (await read_to_end(stream))[-2:] == (1013).to_bytes(2)
 
 
