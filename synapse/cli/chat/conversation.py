@@ -59,8 +59,8 @@ class Conversation:
                             await self._refresh_status()
                             show(self.frame())
                         await trio.sleep(FRAME_S)
-                tell("\nThe session was closed elsewhere. This is a new one.", fg="yellow")
                 await self.start_anew()
+                tell("\nThe session was closed elsewhere. This is a new one.", fg="yellow")
             show(self.frame())
 
     def frame(self) -> Frame:
