@@ -1,7 +1,6 @@
 import statistics
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import trio
 
@@ -28,4 +27,4 @@ async def quick_turns(talk, until=None):
 
 
 def cpu_s(process):
-    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
+    return time.clock_gettime(~process.pid << 3 | 2)  # Linux's id for the CPU clock of that process
