@@ -1,7 +1,7 @@
 """A node, or the primary, is lost."""
 
 import signal
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 
 import pytest
 import trio
@@ -114,3 +114,22 @@ async def test_nodes_answer_503_then_carry_on_with_the_promoted_standby(world, m
             assert said == (["shown", "resumed"] if outlasts_the_lease else ["shown and more"])
             while await status(api, "/projects") != 200:
                 await trio.sleep(0.02)
+
+
+async def test_webhooks_of_all_nodes_arrive_in_order_and_outlive_their_leader(world, a, b, receiver):
+    async def converse(node):
+        async with open_talk(node) as talk:
+            await talk.turn()
+
+    world.configure(tables=receiver.settings())
+    async with AsyncExitStack() as stack:
+        leader = await stack.enter_async_context(a.daemon())
+        await stack.enter_async_context(b.daemon())
+        async with trio.open_nursery() as nursery:
+            for node in (a, b) * 6:
+                nursery.start_soon(converse, node)
+        await leader.lifecycle.shutdown()
+        await converse(b)
+        announced = [run_id for (run_id,) in world.sql("SELECT run_id FROM announcements ORDER BY position")]
+        await until(lambda: announced[-1] in (each["data"]["runId"] for each in receiver.messages))
+    assert (len(announced), list(dict.fromkeys(each["data"]["runId"] for each in receiver.messages))) == (13, announced)
