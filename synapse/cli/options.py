@@ -12,7 +12,13 @@ from synapse.contract.wire.turns import CallerVariable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_COUNT = click.IntRange(min=1)
+
+def _time_limit(value: str) -> float:
+    if not (seconds := duration(value)):
+        raise click.BadParameter("it must be more than 0; leave it out for no limit")
+    return seconds
+
+
 _OPTIONS = (
     click.option("-m", "--model", envvar="SYNAPSE_MODEL", help="An alias from the settings, or PROVIDER:NAME."),
     click.option("--mode", envvar="SYNAPSE_MODE", type=click.Choice(MODES), help="What the agent may do unasked."),
@@ -21,11 +27,15 @@ _OPTIONS = (
     click.option("--worktree", is_flag=True, help="Work in a git worktree and branch of the session's own."),
     click.option("--setup", metavar="COMMAND", help="Run this first."),
     click.option("--until", metavar="COMMAND", help="Succeed only once this does. The agent gets each failure."),
-    click.option("--attempts", type=_COUNT, default=5, show_default=True, help="How often --until may fail."),
+    click.option(
+        "--attempts", type=click.IntRange(1, 100), default=5, show_default=True, help="How often --until may fail."
+    ),
     click.option("--max-cost", type=click.FloatRange(0, min_open=True), metavar="USD", help="Stop at this cost."),
-    click.option("--max-tokens", type=_COUNT, metavar="N", help="Stop at this many tokens, in and out."),
-    click.option("--max-steps", type=_COUNT, metavar="N", help="Stop after this many model calls."),
-    click.option("--timeout", "timeout_s", type=duration, help="Stop after this long, such as 90s or 2h."),
+    click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="Stop at this many tokens, in and out."),
+    click.option("--max-steps", type=click.IntRange(1, 100_000), metavar="N", help="Stop after this many model calls."),
+    click.option(
+        "--timeout", "timeout_s", type=_time_limit, metavar="DURATION", help="Stop after this long, such as 90s or 2h."
+    ),
 )
 
 
