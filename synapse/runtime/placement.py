@@ -27,9 +27,13 @@ class Elsewhere(ServiceError):
 
 
 class Placement:
-    is_shared = False  # other daemons write to the store
-    name: str | None = None
+    name: str | None = None  # only a node has one
     leads = True  # it fires the schedules and feeds the consumers
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other daemons write to the store."""
+        return self.name is not None
 
     def nodes(self) -> list[Node]:
         return []

@@ -9,6 +9,7 @@ from synapse.contract.health import Node
 from synapse.contract.values import is_id
 from synapse.store.database import Reader
 from synapse.store.postgres import NOW_US, TAKE_TURN, Postgres
+from synapse.store.queries import AT_WORK
 from synapse.store.store import Store
 
 MEMBERS, PROJECTS = "members", "projects"  # topics; a node's id is the topic of its calls
@@ -97,10 +98,10 @@ def root_thread(db: Reader, project_id: str, thread_id: str) -> str:
 
 def work_for(db: Reader, node_id: str) -> list[tuple[str, str, bool]]:
     """The sessions at work that no other node has, oldest first, and whether this one has each."""
-    sql = """SELECT sessions.project_id, thread_id, node_id IS NOT NULL
+    sql = f"""SELECT sessions.project_id, thread_id, node_id IS NOT NULL
         FROM runs JOIN sessions ON sessions.id = session_id
         LEFT JOIN claims ON claims.project_id = sessions.project_id AND name = thread_id
-        WHERE ended_us IS NULL AND status <> 'waiting' AND parent_id IS NULL AND COALESCE(node_id, ?) = ?
+        WHERE {AT_WORK} AND COALESCE(node_id, ?) = ?
         ORDER BY runs.created_us"""
     return list(dict.fromkeys(db.execute(sql, (node_id, node_id))))
 

@@ -20,6 +20,7 @@ from synapse.store.rows import (
 )
 
 EVENT_OVERHEAD = 200  # bytes that an event takes beyond its payload, in a frame or in memory
+AT_WORK = "ended_us IS NULL AND status <> 'waiting' AND parent_id IS NULL"  # a user's Run that runs or is queued
 
 
 class StoredSession(Struct):
@@ -55,8 +56,8 @@ def search_sessions(db: Reader, project_id: str, text: str, limit: int, offset: 
 
 def sessions_at_work(db: Reader) -> list[tuple[str, str]]:
     """The project and thread of each user's session that has a running or queued Run, oldest first."""
-    sql = """SELECT sessions.project_id, thread_id, runs.created_us FROM runs JOIN sessions ON sessions.id = session_id
-        WHERE ended_us IS NULL AND status <> 'waiting' AND parent_id IS NULL"""
+    sql = f"""SELECT sessions.project_id, thread_id, runs.created_us FROM runs JOIN sessions ON sessions.id = session_id
+        WHERE {AT_WORK}"""
     return list(dict.fromkeys(row[:2] for row in sorted(db.execute(sql, ()), key=lambda row: row[2])))
 
 

@@ -83,7 +83,7 @@ class Sqlite:
         with self._watching(), _translated():
             return self._read(query)
 
-    async def commit(self, statements: Iterable[Statement], topics: Collection[Topic] = (), *, durable: bool) -> None:
+    async def commit(self, statements: Iterable[Statement], topics: Collection[Topic], *, durable: bool) -> None:
         await self._watched(lambda: self._commit(statements, durable), self._writing)
 
     async def reclaim_space(self) -> None:

@@ -25,14 +25,14 @@ class Balancer:
         self._node, self._router, self._store = node, router, store
 
     def health(self) -> Health:
+        if self._store.outage:
+            return Health("cluster", "unavailable", "this node knows nothing of the others while the store is away")
         stranded = {
             str(manager.root)
             for manager in self._router.managers.values()
             for session in manager.sessions.values()
             if session.busy and not manager.can_run(session.row)
         }
-        if self._store.outage:
-            return Health("cluster", "unavailable", "this node knows nothing of the others while the store is away")
         if stranded:
             detail = f"runs wait for a node that reaches {', '.join(sorted(stranded)[:5])}"
             return Health("cluster", "degraded", detail, "Start one, or cancel them.")

@@ -36,8 +36,6 @@ class NameTaken(SynapseError):
 
 
 class ClusterNode(Placement):
-    is_shared = True
-
     def __init__(self, database: Postgres, store: Store, name: str, max_runs: int, workspaces: Sequence[str]) -> None:
         self.name, self.max_runs, self.leads = name, max_runs, False
         self.membership = Membership(database, store, name, max_runs)
@@ -110,11 +108,7 @@ class ClusterNode(Placement):
         """Tell the others which projects this node reaches, and the settings in each."""
 
         def look() -> dict[str, str | None]:
-            found = {each.id: each.settings for each in projects if self.reaches(Path(each.path))}
-            for each in projects:
-                with suppress(SettingsError):
-                    found |= {each.id: project_file_as_json(Path(each.path))} if each.id in found else {}
-            return found
+            return {each.id: _settings_in(root) for each in projects if self.reaches(root := Path(each.path))}
 
         async with self._surveying:
             projects, _ = await self._store.projects(2**31, 0)
@@ -168,6 +162,13 @@ class ClusterNode(Placement):
             if member.node.name == found.home and (member.room > 0 or found.is_tied):
                 return member.id
         return others[0].id if others and project_id not in self.reached else self.membership.node_id
+
+
+def _settings_in(root: Path) -> str | None:
+    """None while the file is broken, so that the last good one stands."""
+    with suppress(SettingsError):
+        return project_file_as_json(root)
+    return None
 
 
 @asynccontextmanager

@@ -64,9 +64,8 @@ class AccessControlledAgentRuntimeService:
     def on_behalf_of(self, credential_id: str | None) -> Principal:
         if credential_id is None:
             return Principal(DAEMON_SUBJECT, None, "scheduler", "internal")
-        for each in self._keyring.all():
-            if each.id == credential_id:
-                return Principal(f"token:{each.name}", each.project_id, "scheduler", "internal", each)
+        if maker := self._keyring.with_id(credential_id):
+            return Principal(f"token:{maker.name}", maker.project_id, "scheduler", "internal", maker)
         raise ServiceError("unauthenticated", "the credential that made this schedule has been revoked, or has expired")
 
     async def admit(self, caller: Principal, operation: type[AnyRequest], project_id: str | None) -> None:
@@ -75,7 +74,7 @@ class AccessControlledAgentRuntimeService:
     async def call(self, caller: Principal, request: Request[R]) -> R:
         method, changes = request.method, request.needs.changes_things
         await self._authorize(caller, type(request), request.project, request.permissions)
-        is_audited, is_rescue = changes or caller.via == "http", self._is_rescue(caller, method)
+        is_audited, is_rescue = _is_audited(caller, request), self._is_rescue(caller, method)
         try:
             if is_rescue and isinstance(request, Diagnose):  # it must answer when the store does not
                 result: R = await self.perform(caller, request)
@@ -97,7 +96,7 @@ class AccessControlledAgentRuntimeService:
     async def perform(self, caller: Principal, request: AnyRequest) -> Any:
         """On the node that it is for. Its audit record commits together with what the handler has queued."""
         result, changes = await self._service.call(caller, request), request.needs.changes_things
-        if (changes or caller.via == "http") and not self._is_rescue(caller, request.method):
+        if _is_audited(caller, request) and not self._is_rescue(caller, request.method):
             self._audit.record(caller.subject, caller.via, request.method, request.project, "ok", is_read=not changes)
         return result
 
@@ -173,3 +172,7 @@ class AccessControlledAgentRuntimeService:
 
     def _is_rescue(self, caller: Principal, operation: str) -> bool:
         return caller.subject == DAEMON_SUBJECT and operation in RESCUE
+
+
+def _is_audited(caller: Principal, request: AnyRequest) -> bool:
+    return request.needs.changes_things or caller.via == "http"

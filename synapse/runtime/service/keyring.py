@@ -111,11 +111,14 @@ class Keyring:
         self._store.write(sql, taker, digest, now_us())
         sql = "SELECT credential_id FROM tickets WHERE digest = ? AND taker = ?"
         for (owner,) in await self._store.select(sql, digest, taker):
-            return owner is None or next((each for each in self.all() if each.id == owner), False)
+            return owner is None or self.with_id(owner) or False
         return False
 
     def is_valid(self, credential: Credential) -> bool:
         return credential.id in self._live and (credential.expires_at_ms or 2**62) * 1000 > now_us()
+
+    def with_id(self, credential_id: str) -> Credential | None:
+        return next((each for each in self.all() if each.id == credential_id), None)
 
     def all(self) -> list[Credential]:
         return sorted(filter(self.is_valid, self._by_digest.values()), key=lambda each: each.name)

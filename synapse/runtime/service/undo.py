@@ -25,9 +25,10 @@ operations = Operations()
 async def revert(call: Call, request: Revert) -> Reverted:
     manager = await call.router.manager(request.project)
     try:
+        turn_id = await _turn_id(manager, request)
         if manager.placement.name:
-            await _go_to_its_records(manager, request, manager.placement.name)
-        target = await _choose(manager, request)
+            await _go_to_its_records(manager, request, turn_id, manager.placement.name)
+        target = await _choose(manager, request, turn_id)
         session = await manager.session(target.thread_id)
         with session.held("revert_turn_running"), trio.CancelScope(shield=True):  # a client may leave halfway
             undo = Record(new_id(), target.thread_id, target.root, target.id)
@@ -41,10 +42,9 @@ async def revert(call: Call, request: Revert) -> Reverted:
     return _result(request, target, undo, files)
 
 
-async def _go_to_its_records(manager: RuntimeManager, request: Revert, own_name: str) -> None:
+async def _go_to_its_records(manager: RuntimeManager, request: Revert, turn_id: str, own_name: str) -> None:
     """They lie on the node that ran the turn, which is where its session stays while that node runs."""
     project_id, thread_id = manager.project_id, request.session.thread_id if request.session else ""
-    turn_id = await _turn_id(manager, request)
     use: Use = "redo" if request.redo else "undo"
     found = await UndoIndex(manager.store, own_name).find(project_id, thread_id, str(manager.root), turn_id, use)
     run = await manager.store.read(lambda db: runs.get(db, project_id, turn_id))
@@ -63,10 +63,9 @@ async def _turn_id(manager: RuntimeManager, request: Revert) -> str:
     return request.turn_id
 
 
-async def _choose(manager: RuntimeManager, request: Revert) -> Record:
+async def _choose(manager: RuntimeManager, request: Revert, turn_id: str) -> Record:
     snapshots = manager.workshop.snapshots(manager.project_id)
     thread_id = request.session.thread_id if request.session else None
-    turn_id = await _turn_id(manager, request)
     if record := await trio.to_thread.run_sync(
         lambda: undoing.choose_record(snapshots, turn_id, thread_id, manager.root, redo=request.redo)
     ):
