@@ -1,15 +1,19 @@
 """Any node serves any client."""
 
 import json
+import time
 
 import pytest
 import trio
+from playwright.sync_api import expect
 
 from synapse.client import events, wire
 from synapse.runtime.daemon.options import Refusal, StartRefused
 from synapse.store.postgres import Postgres
+from tests.harness.browser import open_console
 from tests.harness.cluster import as_node
 from tests.harness.http import issue, open_api
+from tests.harness.pictures import PNG, count_in
 from tests.harness.script import Hold, Refuse, call, shell, write
 from tests.harness.talk import open_talk, refused
 from tests.harness.world import until
@@ -99,6 +103,41 @@ async def test_a_credential_holds_and_ends_on_every_node_at_once(both, a, b):
         ticket = (await owner.call(wire.console.InviteConsole())).ticket
     async with open_api(b, ticket) as there, open_api(a, ticket) as here:
         assert [(await api.post("/console/login")).status_code for api in (there, here)] == [202, 401]
+
+
+async def test_a_picture_sent_through_one_node_reaches_the_model_from_another(both, a, b):
+    async with open_talk(a) as talk, b.connect() as other:
+        await talk.turn(attachment_refs=[await other.attach(talk.ref, PNG)])
+    assert (count_in(a.model.requests[0]), places(a)) == (1, ["a"])
+
+
+async def test_what_one_node_spent_counts_against_the_budget_on_another(both, a, b):
+    a.configure(tables="price = { input = 1e6, output = 0 }\n[budget]\ndaily_cost = 1")
+    async with open_talk(a) as here, open_talk(b) as there:
+        await here.turn()
+        assert (await there.turn()).reason == "daily_cost"
+    assert (len(a.model.requests), sorted(places(a))) == (1, ["a", "b"])
+
+
+async def test_a_slot_starts_one_run_whichever_node_was_given_the_schedule(both, a, b):
+    async with open_talk(b) as talk:
+        run = wire.runs.StartRun(talk.ref.project_id, "go")
+        await talk.client.call(wire.unattended.AddSchedule("0 0 1 1 *", "UTC", run))
+    a.sql("UPDATE schedules SET next_us = ?", time.time_ns() // 1000)
+    a.sql("NOTIFY synapse, 'schedules'")
+    slots = await until(lambda: a.sql("SELECT run_id FROM slots"))
+    assert slots == a.sql("SELECT id FROM runs")
+
+
+async def test_the_console_shows_the_nodes(both, a, needs, monkeypatch):
+    def look():
+        with open_console(a) as page:
+            page.get_by_role("link", name="Health").click()
+            expect(page.get_by_text("0 of 1024 runs")).to_have_count(2)
+
+    needs("chromium")
+    monkeypatch.setenv("SYNAPSE_STATE_DIR", str(a.state.path))
+    await trio.to_thread.run_sync(look)
 
 
 async def test_a_rotated_pepper_must_reach_the_other_node(both, a, b):
