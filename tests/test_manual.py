@@ -13,8 +13,8 @@ from markdown_it import MarkdownIt
 from synapse.cli.main import synapse
 from synapse.models.providers import PROVIDERS
 from synapse.settings import ModelSettings, load_global_settings
-from synapse.workspace.paths import Workspace
-from synapse.workspace.skills import find_skills
+from synapse.workspace.files.skills import find_skills
+from synapse.workspace.paths import PathBoundary
 from tools import reference
 
 ROOT = Path(__file__).parent.parent
@@ -89,7 +89,7 @@ def test_json_is_json():
 
 def test_the_skill_is_found(world):
     world.write(".synapse/skills/any/SKILL.md", *blocks("markdown"))
-    assert [each.name for each in find_skills(Workspace(world.work)).skills] == ["release"]
+    assert [each.name for each in find_skills(PathBoundary(world.work)).skills] == ["release"]
 
 
 def test_the_python_and_curl_examples_run(world, needs):

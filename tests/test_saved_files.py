@@ -2,8 +2,8 @@
 
 import pytest
 
-from synapse.workspace.paths import Workspace
-from synapse.workspace.skills import find_skills
+from synapse.workspace.files.skills import find_skills
+from synapse.workspace.paths import PathBoundary
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ from synapse.workspace.skills import find_skills
 )
 def test_a_skills_prose_need_not_be_yaml(world, lines, description):
     world.write(".claude/skills/release/SKILL.md", f"---\n{lines}\n---\n")
-    assert [each.description for each in find_skills(Workspace(world.work)).skills] == [description]
+    assert [each.description for each in find_skills(PathBoundary(world.work)).skills] == [description]
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def check_profile(name, baseline_mib):
         imports.seek(0)
         modules = {line.rpartition("|")[2].strip() for line in imports}
         gate(f"{name}: loaded modules", len(modules), LOADED_MODULES)
-        of_mcp = [each for each in modules if re.match(r"mcp|synapse\.(bridges|toolservers\.connection)", each)]
+        of_mcp = [each for each in modules if re.match(r"mcp|synapse\.(bridges|mcp\.connection)", each)]
         gate(f"{name}: MCP modules loaded by serving HTTP", len(of_mcp), 0)
         gate(f"{name}: faults in the database", world.sql("PRAGMA integrity_check") != [("ok",)], 0)
 

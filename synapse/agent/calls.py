@@ -111,7 +111,7 @@ class CallRunner:
         return False
 
     async def _assess(self, call: OpenCall) -> _Step:
-        step, mode = _Step(call.request), self._context.plan.mode
+        step, mode = _Step(call.request), self._context.spec.mode
         try:
             if call.request.problem:
                 raise ToolError(call.request.problem)

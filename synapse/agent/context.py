@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from synapse.agent.bench import Bench
-from synapse.agent.journal import Journal
+from synapse.agent.log import Journal
+from synapse.agent.workspace import Bench
 from synapse.contract.events import Action
-from synapse.contract.runs import Plan
+from synapse.contract.runs import RunSpec
+from synapse.mcp.pool import McpPool
 from synapse.network.http import Http
-from synapse.toolservers.pool import McpPool
-from synapse.workspace.paths import Workspace
-from synapse.workspace.workshop import Workshop
+from synapse.workspace.local import LocalWorkspaces
+from synapse.workspace.paths import PathBoundary
 
 
 @dataclass(frozen=True)
-class Equipment:
+class SharedServices:
     """What all runs share. Other modules own it."""
 
-    workshop: Workshop
+    workshop: LocalWorkspaces
     http: Http
     mcp: McpPool
 
@@ -31,7 +31,7 @@ class AwaitsApproval(Exception):
 
 
 class SubAgents(Protocol):
-    async def run(self, parent: "ToolContext", item_id: str, prompt: str, plan: Plan) -> str:
+    async def run(self, parent: "ToolContext", item_id: str, prompt: str, plan: RunSpec) -> str:
         """Start that call's sub-agent, or go on with it, and give its report. Raises ToolError or AwaitsApproval."""
 
     async def end_all(self, parent: "ToolContext") -> None: ...
@@ -41,15 +41,15 @@ class SubAgents(Protocol):
 class ToolContext:
     thread_id: str
     run_id: str
-    plan: Plan
+    spec: RunSpec
     journal: Journal
     bench: Bench
-    equipment: Equipment
+    services: SharedServices
     subagents: SubAgents
     parent: "tuple[ToolContext, str] | None"  # with the item id of the call that started this run
 
     @property
-    def workspace(self) -> Workspace:
+    def workspace(self) -> PathBoundary:
         return self.bench.workspace
 
     def lineage(self) -> Iterator["ToolContext"]:

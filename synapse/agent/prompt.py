@@ -11,8 +11,8 @@ from synapse.agent.conversation import NESTED
 from synapse.contract.errors import ToolError
 from synapse.contract.runs import Mode
 from synapse.contract.values import clip
-from synapse.workspace.files import open_regular
-from synapse.workspace.paths import Workspace, shown
+from synapse.workspace.files.reading import open_regular
+from synapse.workspace.paths import PathBoundary, shown
 
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 MAX_INSTRUCTION_BYTES = 64 * 1024
@@ -62,7 +62,7 @@ def system_prompt(sections: Mapping[str, str]) -> str:
 
 def briefing(context: ToolContext) -> dict[str, str]:
     """What the model has not been told yet. Nothing in it changes by itself, as the time would."""
-    workspace, plan = context.workspace, context.plan
+    workspace, plan = context.workspace, context.spec
     environment = (
         f"Workspace: {workspace.root} (paths are relative to it, and file tools stay inside it)\n"
         f"Platform: {sys.platform}\nMode: {plan.mode}; {MODE_NOTES[plan.mode]}"
@@ -98,7 +98,7 @@ def _skill_list(context: ToolContext) -> str:
     return "\n".join(["When a task fits one of these, first read its file with read_file.", *lines]) if lines else ""
 
 
-def _instructions(workspace: Workspace, folder: Path) -> str:
+def _instructions(workspace: PathBoundary, folder: Path) -> str:
     for path in (folder / name for name in INSTRUCTION_FILES):
         if os.path.exists(path):
             try:
@@ -109,7 +109,7 @@ def _instructions(workspace: Workspace, folder: Path) -> str:
     return ""
 
 
-def _read_instructions(workspace: Workspace, path: Path) -> str:
+def _read_instructions(workspace: PathBoundary, path: Path) -> str:
     with open_regular(workspace.resolve(str(path)), path.name) as file:
         content = file.read(MAX_INSTRUCTION_BYTES + 1)
     if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # as Windows PowerShell's `>` writes it

@@ -10,7 +10,7 @@ import trio
 from synapse.agent.context import ToolContext
 from synapse.contract.errors import ToolError
 from synapse.contract.events import Fragment
-from synapse.workspace.commands import Job
+from synapse.workspace.commands.jobs import Job
 
 LIVE_PERIOD_S = 0.05  # it grows by a second for each MB sent, which bounds what a flood adds to the log
 
@@ -28,7 +28,7 @@ async def run_command(
 ) -> Job:
     bench = context.bench
     confinement = await bench.prepare_command(confined=confined)
-    job = await bench.commands.start(command, bench.run_id, context.plan, timeout_s, confinement)
+    job = await bench.commands.start(command, bench.run_id, context.spec, timeout_s, confinement)
     async with AsyncExitStack() as stack:
         try:
             await context.journal.flush()  # else a crash could hide that it ran; its sandbox is set up meanwhile

@@ -16,7 +16,7 @@ MAX_STEPS = 2000  # for a run that sets no limit of its own
 @asynccontextmanager
 async def within_budget(context: ToolContext) -> AsyncIterator[None]:
     """Around each model call. Sub-agents draw on the budget of the run at the top."""
-    bench, budget = context.bench, context.plan.budget
+    bench, budget = context.bench, context.spec.budget
     spent_today = await bench.journal.spent_today() if budget.daily_cost is not None else 0
     used = bench.journal.conversation.turn.usage
     if budget.max_cost and used.turn_cost_usd is None:
@@ -42,7 +42,7 @@ def account(
     context: ToolContext, used: TokenUsage, purpose: Purpose, seconds: float, *, estimated: bool, cut_short: bool
 ) -> None:
     """To the run, and to each run above it."""
-    endpoint = context.plan.endpoint
+    endpoint = context.spec.endpoint
     last = Usage(used.input, used.output, used.cached, cost_usd(endpoint, used))
     for each in context.lineage():
         so_far = each.journal.conversation.turn.usage

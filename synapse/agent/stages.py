@@ -11,7 +11,7 @@ from synapse.agent.running import report, run_command
 from synapse.contract import events
 from synapse.contract.errors import RunStopped, ToolError
 from synapse.contract.values import now_us
-from synapse.workspace.commands import Job
+from synapse.workspace.commands.jobs import Job
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ COMMAND_TIMEOUT_S = 3600
 
 async def run_stages(context: ToolContext, agent: Callable[[], Awaitable[bool]]) -> bool:
     """False if the agent waits for an approval. Where it stands is read from the log, so it can be called again."""
-    plan, journal, turn = context.plan, context.journal, context.journal.conversation.turn
+    plan, journal, turn = context.spec, context.journal, context.journal.conversation.turn
     if not (plan.setup or plan.until):
         return await _in_stage(context, None, agent)
     if plan.setup and not turn.setup:
@@ -46,13 +46,13 @@ async def _in_stage(context: ToolContext, started: events.StageStarted | None, w
         if started:
             context.journal.emit(started)
         return await work()
-    raise RunStopped("timeout", f"the run reached its limit of {context.plan.budget.timeout_s or 0:g} s")
+    raise RunStopped("timeout", f"the run reached its limit of {context.spec.budget.timeout_s or 0:g} s")
 
 
 async def _command_stage(context: ToolContext, started: events.StageStarted) -> None:
     async def run() -> Job:
         assert started.command is not None
-        if (confined := context.plan.mode != "full") and not context.bench.has_sandbox:
+        if (confined := context.spec.mode != "full") and not context.bench.has_sandbox:
             raise ToolError("The sandbox is no longer available.")
         return await run_command(
             context, started.command, events.StageOutput, confined=confined, timeout_s=COMMAND_TIMEOUT_S

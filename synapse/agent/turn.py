@@ -10,7 +10,7 @@ from synapse.agent import compaction, sizes
 from synapse.agent.calls import CallRunner, announce
 from synapse.agent.context import ToolContext
 from synapse.agent.prompt import briefing, system_prompt
-from synapse.agent.speech import Dictation, Speech
+from synapse.agent.replies import ReplyStream, SummaryCollector
 from synapse.agent.spending import account, within_budget
 from synapse.agent.stages import run_stages
 from synapse.agent.tools.tool import ToolSet
@@ -34,7 +34,7 @@ class AgentTurnRuntime:
 
     def __init__(self, models: ModelClient, tools: ToolSet, context: ToolContext) -> None:
         self._models, self._tools, self._context = models, tools, context
-        self._endpoint, self._journal = context.plan.endpoint, context.journal
+        self._endpoint, self._journal = context.spec.endpoint, context.journal
         self._conversation = context.journal.conversation
         self._calls = CallRunner(tools, context)
         self._window = self._endpoint.context_window or compaction.ASSUMED_WINDOW
@@ -50,7 +50,7 @@ class AgentTurnRuntime:
             self._journal.emit(events.Briefing(sections))
             for problem in self._context.bench.skills.problems:
                 self._journal.emit(events.Notice(problem))
-        if self._context.plan.compact:
+        if self._context.spec.compact:
             await self._compact(wholly=True)
             return True
         while await self._calls.run_open_calls():
@@ -107,7 +107,7 @@ class AgentTurnRuntime:
             await self._compact()
             size = self._size()
         continues = turn.cut_off and not turn.steering
-        speech = Speech(self._journal, turn.answer * continues)
+        speech = ReplyStream(self._journal, turn.answer * continues)
         system, tools = system_prompt(conversation.system_sections), self._tools.specs(conversation.sections)
         prompt = Prompt(system, tools, conversation.messages, pictures, self._context.thread_id)
         started = events.ModelCallStarted(self._endpoint.model, "answer", size, continues)
@@ -124,7 +124,9 @@ class AgentTurnRuntime:
         if self._continuations > MAX_CONTINUATIONS or (reply.stop and not (reply.calls or turn.cut_off)):
             raise ModelError("the model's reply was cut short by its output limit")
 
-    async def _call(self, started: events.ModelCallStarted, prompt: Prompt, listener: Speech | Dictation) -> Reply:
+    async def _call(
+        self, started: events.ModelCallStarted, prompt: Prompt, listener: ReplyStream | SummaryCollector
+    ) -> Reply:
         async with within_budget(self._context):
             self._journal.emit(started)
             began = trio.current_time()
@@ -150,10 +152,10 @@ class AgentTurnRuntime:
     async def _compact(self, *, wholly: bool = False) -> None:
         async def attempt(prompt: Prompt) -> str:
             started = events.ModelCallStarted(self._endpoint.model, "summary", sizes.tokens(prompt.messages))
-            await self._call(started, prompt, dictation := Dictation())
-            if not dictation.text.strip():
+            await self._call(started, prompt, collector := SummaryCollector())
+            if not collector.text.strip():
                 raise ModelError("the model gave an empty summary", "wait")
-            return dictation.text
+            return collector.text
 
         async def summarise(prompt: Prompt) -> str:
             return await self._persistently(lambda: attempt(prompt))

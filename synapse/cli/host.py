@@ -9,12 +9,12 @@ import trio
 
 from synapse.cli.terminal import tell
 from synapse.contract.errors import SettingsError
+from synapse.runtime.automation.webhooks import TIMEOUT_S as WEBHOOK_TIMEOUT_S
 from synapse.runtime.daemon.entry import tune_process
 from synapse.runtime.daemon.options import Options, Refusal, StartRefused
 from synapse.runtime.daemon.root import open_daemon
 from synapse.runtime.dispatcher import Dispatcher
-from synapse.runtime.modules.webhooks import TIMEOUT_S as WEBHOOK_TIMEOUT_S
-from synapse.runtime.sessions.turns import Turns
+from synapse.runtime.sessions.limiter import Turns
 from synapse.statedir import StateDir
 
 

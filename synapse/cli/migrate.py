@@ -16,7 +16,7 @@ from synapse.statedir import resolved_catalog_path
 async def migrate(place: Place) -> None:
     """Copy the local store into the empty PostgreSQL database that SYNAPSE_DATABASE_URL names."""
     with needing_extra("postgres"):
-        from synapse.store.moving import copy_store
+        from synapse.store.postgres.moving import copy_store
     from synapse.runtime.daemon.lease import hold_lease
     from synapse.runtime.daemon.private_files import load_node_name
     from synapse.store.store import open_database

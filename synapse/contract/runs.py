@@ -105,7 +105,7 @@ class Budget(Struct, frozen=True, omit_defaults=True):
     daily_cost: float | None = None  # of the whole project
 
 
-class Plan(Struct, frozen=True, omit_defaults=True):
+class RunSpec(Struct, frozen=True, omit_defaults=True):
     """What a Run works with, fixed when it is submitted."""
 
     endpoint: Endpoint
@@ -138,7 +138,7 @@ class Undone(Struct, frozen=True):
 
 class Run(Struct):
     id: str
-    plan: Plan
+    spec: RunSpec
     created_us: int
     status: Status = "new"
     first_sequence: int = 0

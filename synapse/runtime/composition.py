@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, Generic, TypeVar, cast, get_args
 
 import trio
 
@@ -91,9 +91,19 @@ class Context:
     def expose(self, capability: Callable[..., T], value: T) -> None:
         self._capabilities[self._declared(capability, self._module.exposes, "expose")] = value
 
-    def collect(self, kind: type[T]) -> list[T]:
+    def collect(self, kind: type[T]) -> "list[Registered[T]]":
+        """Every declaration of that kind that any module registers."""
         self._declared(kind, self._module.collects, "collect")
-        return [item for module in self._modules for item in module.registers if isinstance(item, kind)]
+        return [
+            Registered(item, Context(module, self._modules, self._capabilities))
+            for module in self._modules
+            for item in module.registers
+            if isinstance(item, kind)
+        ]
+
+    def check_declared(self, capability: type) -> None:
+        """Raise unless this module may `get` the capability."""
+        self._declared(capability, self._module.requires + self._module.exposes, "require")
 
     def setting(self, key: str) -> Any:
         return getattr(self._capabilities[Settings], self._declared(key, self._module.settings, "own"))
@@ -109,6 +119,18 @@ class Context:
             if item == wanted:
                 return item
         raise CompositionError(f"{self._module.name} does not {verb} {wanted}")
+
+
+class Registered(Generic[T]):
+    """A declaration, such as a job or a handler, as the module that collects it receives it.
+
+    It gets its capabilities from the module that registered it, so it cannot use what only the collector has.
+    """
+
+    def __init__(self, declaration: T, owner: Context) -> None:
+        self.declaration = declaration
+        self.get = owner.get
+        self.check_declared = owner.check_declared
 
 
 def compose(modules: Sequence[Module], capabilities: dict[type, Any]) -> list[Holder]:

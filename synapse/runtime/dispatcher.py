@@ -12,8 +12,8 @@ from synapse.contract.errors import SettingsError, StoreError, SynapseError
 from synapse.contract.values import clip, now_us
 from synapse.contract.wire.unattended import Delivery
 from synapse.runtime.placement import Placement
-from synapse.store.announcements import Announcement, Announcements
 from synapse.store.log import ANNOUNCED
+from synapse.store.tables.announcements import Announcement, Announcements
 from synapse.tasks import Signal, open_background
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from synapse.contract.ports import Principal
 from synapse.contract.runs import Worktree
 from synapse.contract.wire.request import AnyRequest
 from synapse.store.log import StoredLog
-from synapse.store.queries import StoredSession
-from synapse.store.rows import ProjectRow
+from synapse.store.tables.rows import ProjectRow
+from synapse.store.tables.sessions import StoredSession
 
 Claim = tuple[str, str]  # a project, and a name in it that only one node has at a time
 Perform = Callable[[Principal, AnyRequest], Awaitable[Any]]

@@ -10,6 +10,7 @@ from typing import Any
 import trio
 
 from synapse.contract.errors import ServiceError
+from synapse.runtime.composition import Registered
 from synapse.tasks import open_background
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ async def _never(capability: object) -> None:
 
 
 @dataclass(frozen=True)
-class Job:
+class SchedulerJob:
     name: str
     uses: tuple[type, ...]  # the capabilities that `run` is given; `wait` gets the first
     run: Callable[..., Awaitable[object]]
@@ -33,8 +34,8 @@ class Job:
 
 
 @asynccontextmanager
-async def run_jobs(jobs: Sequence[Job], get: Callable[[type], Any]) -> AsyncIterator[None]:
-    async def repeat(job: Job, capabilities: list[object]) -> None:
+async def run_jobs(jobs: Sequence[Registered[SchedulerJob]]) -> AsyncIterator[None]:
+    async def repeat(job: SchedulerJob, capabilities: list[object]) -> None:
         await trio.sleep(job.first_after_s)
         while True:
             try:
@@ -46,6 +47,7 @@ async def run_jobs(jobs: Sequence[Job], get: Callable[[type], Any]) -> AsyncIter
                 await trio.sleep(RETRY_S)
 
     async with open_background() as nursery:
-        for job in jobs:
-            nursery.start_soon(repeat, job, list(map(get, job.uses)), name=job.name)
+        for each in jobs:
+            job = each.declaration
+            nursery.start_soon(repeat, job, list(map(each.get, job.uses)), name=job.name)
         yield

@@ -27,7 +27,7 @@ class Reader(Protocol):
 class Database(Protocol):
     outage: StoreError | None  # while it is known that no request would get an answer
 
-    def impatiently(self) -> AbstractContextManager[None]:
+    def fail_on_outage(self) -> AbstractContextManager[None]:
         """An outage ends the block with its error. Outside of one, work waits for the outage to pass."""
 
     def health(self, failed_commit: StoreError | None) -> Health: ...

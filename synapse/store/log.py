@@ -11,10 +11,10 @@ from synapse.contract.errors import ServiceError, StoreError
 from synapse.contract.events import Actor, Event, Fragment, Payload, TurnFailed, UsageUpdated
 from synapse.contract.runs import Run, next_status
 from synapse.contract.values import now_us, today
-from synapse.store import queries
 from synapse.store.database import Database, Statement
-from synapse.store.queries import EVENT_OVERHEAD, StoredSession
-from synapse.store.rows import INSERT_EVENT, SessionRow, save_runs, save_session
+from synapse.store.tables import sessions as session_table
+from synapse.store.tables.rows import INSERT_EVENT, SessionRow, save_runs, save_session
+from synapse.store.tables.sessions import EVENT_OVERHEAD, StoredSession
 from synapse.store.writer import Writer
 from synapse.tasks import Signal
 
@@ -70,7 +70,7 @@ class StoredLog:
             return unread[::-1][:limit]
         session_id, through = self.row.id, self.stored
         return await self._database.read(
-            lambda db: queries.events_between(db, session_id, after, through, limit, PAGE_BYTES)
+            lambda db: session_table.events_between(db, session_id, after, through, limit, PAGE_BYTES)
         )
 
     def drop_tail(self) -> None:
@@ -123,7 +123,7 @@ class SessionLog(StoredLog):
         if isinstance(payload, UsageUpdated):
             run.usage, self._changed_runs[run.id] = payload.turn, run
             if not run.parent_id:
-                tokens, model = payload.last_input + payload.last_output, run.plan.endpoint.model
+                tokens, model = payload.last_input + payload.last_output, run.spec.endpoint.model
                 self._beside.append((_SPEND, [(self.row.project_id, today(), model, tokens, payload.last_cost_usd)]))
         if status != run.status:
             run.status, run.first_sequence = status, run.first_sequence or self.appended

@@ -16,9 +16,9 @@ from synapse.contract.values import new_id, now_us
 from synapse.contract.wire.request import SessionRef
 from synapse.store.database import Database, NewerSchema, Reader, Topic
 from synapse.store.log import Announcer, SessionLog
-from synapse.store.queries import StoredSession
-from synapse.store.rows import INSERT_EVENT, ProjectRow, SessionRow, save_runs, save_session, to_column
-from synapse.store.sqlite import back_up, open_database
+from synapse.store.sqlite.database import back_up, open_database
+from synapse.store.tables.rows import INSERT_EVENT, ProjectRow, SessionRow, save_runs, save_session, to_column
+from synapse.store.tables.sessions import StoredSession
 from synapse.store.writer import Writer
 from synapse.tasks import open_background
 

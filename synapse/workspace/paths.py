@@ -56,7 +56,7 @@ def shown(name: str | bytes | os.PathLike[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Workspace:
+class PathBoundary:
     root: Path  # with symlinks resolved, like the rest
     hidden: tuple[Path, ...] = ()  # the daemon's own files and the user's credentials, which may lie inside
     writable: tuple[Path, ...] = ()  # further folders that the settings open

@@ -2,7 +2,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from synapse.bridges.acp.content import first_changed_line, hunks
-from synapse.workspace.diffs import unified
+from synapse.workspace.files.diffs import unified
 
 LINES = st.sampled_from(["", "a", "+b", "-c", " d\r", "@@ -1,1 +1,1 @@", "\\ No newline at end of file"])
 SHORT_FILES = st.lists(LINES, max_size=3).map("\n".join)  # so that one hunk holds all of it

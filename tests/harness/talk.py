@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from synapse.client import ServiceError, events, wire
-from synapse.workspace.filetimes import file_clock_ns
+from synapse.workspace.changes.filetimes import file_clock_ns
 from tests.harness.script import Hold
 from tests.harness.world import PATIENCE_S, until
 

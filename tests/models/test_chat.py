@@ -1,6 +1,6 @@
 import pytest
 
-from synapse.agent.speech import Dictation
+from synapse.agent.replies import SummaryCollector
 from synapse.client import events
 from synapse.models.chat import ReplyDecoder
 from tests.harness.script import Call, Cut, Raw, Refuse, Stop, Think, call, raw_event, read
@@ -114,7 +114,7 @@ async def test_a_template_that_needs_roles_to_alternate_gets_them(world, talk):
 
 
 def test_a_reply_that_is_not_streamed_is_read_all_the_same():
-    decoder = ReplyDecoder(heard := Dictation())
+    decoder = ReplyDecoder(heard := SummaryCollector())
     decoder.feed(b'{"choices": [{"message": {"content": [{"type": "text", "text": "hi"}]}, "finish_reason": "stop"}]}')
     assert (decoder.finish().calls, heard.text) == ([], "hi")
 

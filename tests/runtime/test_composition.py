@@ -35,7 +35,9 @@ async def test_a_module_gets_what_it_declared():
     got = []
 
     def use(context):
-        got.extend([type(context.get(Clock)), context.setting("mode"), context.collect(str)])
+        got.extend(
+            [type(context.get(Clock)), context.setting("mode"), [each.declaration for each in context.collect(str)]]
+        )
 
     user = module("user", use, depends_on=("provider",), requires=(Clock,), settings=("mode",), collects=(str,))
     await start(PROVIDER, user, module("later", registers=("declared", 3)))

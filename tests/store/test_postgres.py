@@ -4,7 +4,7 @@ import trio
 from synapse.client import wire
 from synapse.contract.errors import StoreError
 from synapse.store.database import NewerSchema
-from synapse.store.postgres import open_postgres
+from synapse.store.postgres.database import open_postgres
 from tests.harness.http import issue, open_api
 from tests.harness.pictures import PNG
 from tests.harness.postgres import run_sql

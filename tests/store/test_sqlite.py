@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from synapse.contract.errors import StoreError
-from synapse.store.sqlite import NewerSchema, open_database
+from synapse.store.sqlite.database import NewerSchema, open_database
 
 FIRST = ("CREATE TABLE t (a TEXT)", "INSERT INTO t VALUES ('kept')")
 

@@ -7,8 +7,9 @@ from synapse.agent.context import ToolContext
 from synapse.agent.tools.tool import Effect, Result, Tool
 from synapse.contract.errors import ToolError
 from synapse.contract.events import KnownFile
-from synapse.workspace import diffs, edits, files
-from synapse.workspace.paths import Workspace
+from synapse.workspace.files import diffs, edits
+from synapse.workspace.files import reading as files
+from synapse.workspace.paths import PathBoundary
 
 PICTURES = ".png", ".jpg", ".jpeg", ".gif", ".webp"
 
@@ -16,7 +17,7 @@ PICTURES = ".png", ".jpg", ".jpeg", ".gif", ".webp"
 class FileTool(Tool):
     file_path: str
 
-    def subject(self, workspace: Workspace) -> str:
+    def subject(self, workspace: PathBoundary) -> str:
         return workspace.name(workspace.resolve(self.file_path, to_read=self.category == "read"))
 
 
@@ -45,7 +46,7 @@ class ChangingTool(FileTool):
         real = context.workspace.resolve(self.file_path)
         return (
             "edit-control-file"
-            if context.plan.mode != "full" and await context.bench.guard.is_control_file(real)
+            if context.spec.mode != "full" and await context.bench.guard.is_control_file(real)
             else "edit"
         )
 

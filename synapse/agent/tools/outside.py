@@ -14,8 +14,8 @@ from synapse.contract.errors import ToolError
 from synapse.contract.images import MAX_IMAGE_BYTES, image_type
 from synapse.contract.runs import McpServer
 from synapse.contract.values import clip, one_line
-from synapse.toolservers.pool import RemoteTool
-from synapse.workspace.paths import Workspace
+from synapse.mcp.pool import RemoteTool
+from synapse.workspace.paths import PathBoundary
 
 PAGE_CHARS = 30_000
 MAX_LISTING_CHARS = 12_000
@@ -29,7 +29,7 @@ class Fetch(Tool):
     url: Annotated[str, Meta(max_length=4000)]
     offset: Annotated[int, Meta(ge=0)] = 0
 
-    def subject(self, workspace: Workspace) -> str:
+    def subject(self, workspace: PathBoundary) -> str:
         return self.url
 
     async def effect(self, context: ToolContext) -> Effect:
@@ -38,7 +38,7 @@ class Fetch(Tool):
     async def run(self, context: ToolContext, item_id: str) -> Result:
         from synapse.network.pages import fetch_text  # its HTML parser is slow to import
 
-        text, end = await fetch_text(context.equipment.http, self.url), self.offset + PAGE_CHARS
+        text, end = await fetch_text(context.services.http, self.url), self.offset + PAGE_CHARS
         more = f"\n[More follows. Continue with offset={end}.]" * (len(text) > end)
         return Result(text[self.offset : end] + more or "[There is no text.]")
 
@@ -56,7 +56,7 @@ class Mcp(Tool):
     arguments: dict[str, Any] = {}
     search: str = ""
 
-    def subject(self, workspace: Workspace) -> str:
+    def subject(self, workspace: PathBoundary) -> str:
         return f"{self.server} {self.tool}".strip()
 
     async def effect(self, context: ToolContext) -> Effect:
@@ -64,7 +64,7 @@ class Mcp(Tool):
         return "read" if not self.tool else "mcp-allowed" if allowed else "mcp"
 
     async def run(self, context: ToolContext, item_id: str) -> Result:
-        pool, settings = context.equipment.mcp, self._settings(context)
+        pool, settings = context.services.mcp, self._settings(context)
         async with pool.using(context.bench.project_id, self.server, settings) as server:
             tools = await server.tools()
             if not self.tool:
@@ -79,9 +79,9 @@ class Mcp(Tool):
         return Result(text, images=[await context.journal.keep_image(self.tool, *each) for each in usable[:MAX_IMAGES]])
 
     def _settings(self, context: ToolContext) -> McpServer:
-        if self.server not in context.plan.mcp:
-            raise ToolError(f"There is no server {self.server!r}. There are: {', '.join(context.plan.mcp) or 'none'}.")
-        return context.plan.mcp[self.server]
+        if self.server not in context.spec.mcp:
+            raise ToolError(f"There is no server {self.server!r}. There are: {', '.join(context.spec.mcp) or 'none'}.")
+        return context.spec.mcp[self.server]
 
 
 def _schema(tool: RemoteTool) -> str:

@@ -8,7 +8,7 @@ from synapse.agent.tools.tool import Effect, Result, Tool
 from synapse.contract.errors import ToolError
 from synapse.contract.events import PlanEntry, PlanUpdated
 from synapse.contract.values import one_line
-from synapse.workspace.paths import Workspace
+from synapse.workspace.paths import PathBoundary
 
 MAX_DEPTH = 2
 MAX_SUBAGENTS = 16  # for one run
@@ -21,7 +21,7 @@ class PlanTool(Tool):
     steps: Annotated[list[str], Meta(max_length=100)]
     done: Annotated[int, Meta(description="How many are finished")] = 0
 
-    def subject(self, workspace: Workspace) -> str:
+    def subject(self, workspace: PathBoundary) -> str:
         return f"{self.done}/{len(self.steps)}"
 
     async def run(self, context: ToolContext, item_id: str) -> Result:
@@ -44,7 +44,7 @@ class Task(Tool):
     prompt: Annotated[str, Meta(min_length=1)]
     read_only: bool = False
 
-    def subject(self, workspace: Workspace) -> str:
+    def subject(self, workspace: PathBoundary) -> str:
         return one_line(self.prompt, 200)
 
     async def effect(self, context: ToolContext) -> Effect:
@@ -56,6 +56,6 @@ class Task(Tool):
         if context.journal.conversation.turn.subagents.index(item_id) >= MAX_SUBAGENTS:
             raise ToolError(f"A turn has at most {MAX_SUBAGENTS} sub-agents. Do this yourself.")
         plan = replace(
-            context.plan, mode="read-only" if self.read_only else context.plan.mode, notices=(), setup=None, until=None
+            context.spec, mode="read-only" if self.read_only else context.spec.mode, notices=(), setup=None, until=None
         )
         return Result(await context.subagents.run(context, item_id, self.prompt, plan))

@@ -4,15 +4,15 @@ from msgspec import Meta
 
 from synapse.agent.context import ToolContext
 from synapse.agent.tools.tool import Result, Tool
-from synapse.workspace.paths import Workspace
-from synapse.workspace.search import find_files, find_text
+from synapse.workspace.files.search import find_files, find_text
+from synapse.workspace.paths import PathBoundary
 
 
 class SearchTool(Tool):
     pattern: str
     path: Annotated[str, Meta(description="Where to look")] = "."
 
-    def subject(self, workspace: Workspace) -> str:
+    def subject(self, workspace: PathBoundary) -> str:
         place = workspace.name(workspace.resolve(self.path))
         return self.pattern if place == "." else f"{self.pattern} in {place}"
 

@@ -8,8 +8,8 @@ from synapse.agent.context import ToolContext
 from synapse.agent.running import report, run_command, show_live
 from synapse.agent.tools.tool import Effect, Result, Tool
 from synapse.contract.events import ToolOutput
-from synapse.workspace.output import read_page
-from synapse.workspace.paths import Workspace
+from synapse.workspace.commands.output import read_page
+from synapse.workspace.paths import PathBoundary
 
 DEFAULT_TIMEOUT_S = 120
 BACKGROUND_START_S = 0.3  # long enough to see most mistakes fail
@@ -27,7 +27,7 @@ class Shell(Tool):
     background: bool = False
     outside_reason: Annotated[str, Meta(description="Ask the user to run it outside the sandbox, and say why")] = ""
 
-    def subject(self, workspace: Workspace) -> str:
+    def subject(self, workspace: PathBoundary) -> str:
         return self.command
 
     async def effect(self, context: ToolContext) -> Effect:
@@ -57,7 +57,7 @@ class JobTool(Tool):
     stop: bool = False
     offset: int = -1
 
-    def subject(self, workspace: Workspace) -> str:
+    def subject(self, workspace: PathBoundary) -> str:
         return f"{self.id}{' stop' * self.stop}"
 
     async def run(self, context: ToolContext, item_id: str) -> Result:

@@ -12,7 +12,7 @@ from synapse.agent.context import ToolContext
 from synapse.contract.errors import ToolError
 from synapse.contract.events import Category, Image, KnownFile
 from synapse.models.messages import ToolSpec
-from synapse.workspace.paths import Workspace
+from synapse.workspace.paths import PathBoundary
 
 Effect = Literal[
     "read", "edit", "edit-control-file", "command", "command-outside", "fetch", "mcp", "mcp-allowed", "delegate"
@@ -33,7 +33,7 @@ class Tool(msgspec.Struct):
     section: ClassVar[str] = ""  # it is offered only once the model has been told of this
     flushes_itself: ClassVar[bool] = False  # it prepares while its start is being stored
 
-    def subject(self, workspace: Workspace) -> str:
+    def subject(self, workspace: PathBoundary) -> str:
         """What the call acts on, as the user is shown it. Raises ToolError if it may not."""
         raise NotImplementedError
 

@@ -12,10 +12,10 @@ from synapse.runtime.placement import Claim, Elsewhere
 from synapse.runtime.sessions.manager import RuntimeManager
 from synapse.runtime.sessions.router import RuntimeManagerRouter
 from synapse.runtime.sessions.session import SessionRuntime
-from synapse.store import nodes
+from synapse.store.cluster import nodes
 from synapse.store.store import Store
-from synapse.store.undo_index import UndoIndex
-from synapse.workspace.workshop import Workshop
+from synapse.store.tables.undo_index import UndoIndex
+from synapse.workspace.local import LocalWorkspaces
 
 POLL_S = 0.02
 
@@ -49,7 +49,7 @@ class Balancer:
                 self._pass_on(manager, claim, family)
         await self._take_up()
 
-    async def forget_deleted(self, workshop: Workshop) -> None:
+    async def forget_deleted(self, workshop: LocalWorkspaces) -> None:
         """The undo records of sessions that were deleted through another node."""
         index = UndoIndex(self._store, self._node.name or "")
         for project_id, thread_id in await index.of_deleted_sessions():

@@ -12,9 +12,9 @@ import trio
 from synapse.contract.errors import Outage, ServiceError, StoreError
 from synapse.contract.values import new_id
 from synapse.runtime.placement import Elsewhere
-from synapse.store.following import Followers
-from synapse.store.nodes import MEMBERS, Leases
-from synapse.store.postgres import RETRY_S, Postgres
+from synapse.store.cluster.following import Followers
+from synapse.store.cluster.nodes import MEMBERS, Leases
+from synapse.store.postgres.database import RETRY_S, Postgres
 from synapse.store.store import Store
 
 log = logging.getLogger(__name__)

@@ -18,13 +18,13 @@ from synapse.runtime.cluster.membership import Membership
 from synapse.runtime.cluster.relay import Relay
 from synapse.runtime.placement import Claim, Elsewhere, Perform, Placement
 from synapse.settings import project_file_as_json
-from synapse.store import nodes
+from synapse.store.cluster import nodes
+from synapse.store.cluster.nodes import PROJECTS, ClusterTables, Member, Whereabouts
 from synapse.store.log import StoredLog
-from synapse.store.nodes import PROJECTS, ClusterTables, Member, Whereabouts
-from synapse.store.postgres import Postgres
-from synapse.store.queries import StoredSession
-from synapse.store.rows import ProjectRow
+from synapse.store.postgres.database import Postgres
 from synapse.store.store import Store
+from synapse.store.tables.rows import ProjectRow
+from synapse.store.tables.sessions import StoredSession
 from synapse.tasks import open_background
 
 LEAD: Claim = "", "lead"

@@ -14,11 +14,11 @@ from synapse.runtime.placement import Placement
 from synapse.runtime.service.gate import AccessControlledAgentRuntimeService
 from synapse.runtime.service.keyring import CREDENTIALS, Keyring
 from synapse.runtime.sessions.router import RuntimeManagerRouter
-from synapse.store.nodes import MEMBERS, PROJECTS
-from synapse.store.postgres import Postgres, open_postgres
+from synapse.store.cluster.nodes import MEMBERS, PROJECTS
+from synapse.store.postgres.database import Postgres, open_postgres
 from synapse.store.store import Store
 from synapse.tasks import open_background
-from synapse.workspace.workshop import Workshop
+from synapse.workspace.local import LocalWorkspaces
 
 __all__ = ["join", "open_postgres", "take_part"]
 
@@ -39,12 +39,12 @@ async def join(context: Context) -> AsyncIterator[Placement]:
 @asynccontextmanager
 async def take_part(context: Context) -> AsyncIterator[None]:
     """Only now, with its pepper accepted, does it offer to work."""
-    node, router, workshop = context.get(Placement), context.get(RuntimeManagerRouter), context.get(Workshop)
+    node, router, workshop = context.get(Placement), context.get(RuntimeManagerRouter), context.get(LocalWorkspaces)
     assert isinstance(node, ClusterNode)
     balancer, membership = Balancer(node, router, context.get(Store)), node.membership
     membership.count_runs = lambda: router.turns.running + router.turns.waiting
-    membership.on_renewal, membership.let_go = workshop.keeper.allow_until, balancer.let_go
-    workshop.keeper.allow_until(membership.good_until)
+    membership.on_renewal, membership.let_go = workshop.supervisor.allow_until, balancer.let_go
+    workshop.supervisor.allow_until(membership.good_until)
     context.report_health(lambda: [balancer.health()])
     with refusing(Refusal.POSTGRES, StoreError):
         await node.survey()

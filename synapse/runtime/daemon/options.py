@@ -1,6 +1,6 @@
 """What a daemon is started with, and why a start can be refused."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
@@ -37,6 +37,16 @@ class Options:
     @property
     def token_path(self) -> Path:
         return self.token_file or self.state_dir.token
+
+
+@dataclass
+class StopRequest:
+    request: Callable[[], None]
+    by_person: bool = False  # who pressed Ctrl-C, and so wants the runs stopped too
+
+    def interrupt(self) -> None:
+        self.by_person = True
+        self.request()
 
 
 class Refusal(Enum):

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from synapse.runtime.composition import Module, compose
-from synapse.runtime.daemon.boot import StopRequest
 from synapse.runtime.daemon.modules import MODULES
-from synapse.runtime.daemon.options import Options
+from synapse.runtime.daemon.options import Options, StopRequest
 from synapse.runtime.lifecycle import Lifecycle, open_lifecycle
 from synapse.runtime.sessions.router import RuntimeManagerRouter
 from synapse.statedir import Discovery

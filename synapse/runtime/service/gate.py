@@ -19,8 +19,8 @@ from synapse.runtime.composition import Context
 from synapse.runtime.placement import Placement
 from synapse.runtime.service.keyring import Keyring
 from synapse.runtime.service.local import LocalAgentRuntimeService
-from synapse.store.audit import Audit
 from synapse.store.store import Store
+from synapse.store.tables.audit import Audit
 from synapse.tasks import open_background
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class AccessControlledAgentRuntimeService:
     def __init__(self, service: LocalAgentRuntimeService, context: Context, token: str) -> None:
         self._service, self._store, self._placement = service, context.get(Store), context.get(Placement)
         self._keyring, self._audit = context.get(Keyring), context.get(Audit)
-        self._impatiently = self._store.database.impatiently  # a caller hears of an outage at once
+        self._fail_on_outage = self._store.database.fail_on_outage  # a caller hears of an outage at once
         self._token = token.encode()
 
     def is_ready(self) -> bool:
@@ -42,7 +42,7 @@ class AccessControlledAgentRuntimeService:
     async def authenticate(self, secret: bytes, via: Via, project_scope: str | None = None) -> Principal | None:
         if hmac.compare_digest(secret, self._token):
             return Principal(DAEMON_SUBJECT, project_scope, "user", via)
-        with self._impatiently():
+        with self._fail_on_outage():
             return await self._look_up(secret, via, project_scope)
 
     async def _look_up(self, secret: bytes, via: Via, project_scope: str | None) -> Principal | None:
@@ -79,7 +79,7 @@ class AccessControlledAgentRuntimeService:
             if is_rescue and isinstance(request, Diagnose):  # it must answer when the store does not
                 result: R = await self.perform(caller, request)
             else:
-                with self._impatiently():
+                with self._fail_on_outage():
                     result = await self._placement.carry(self.perform, caller, request)
                     await (self._store.flush() if changes or (is_audited and not is_rescue) else self._store.settled())
         except Exception as error:
@@ -106,7 +106,7 @@ class AccessControlledAgentRuntimeService:
         async with AsyncExitStack() as stack:
             outcome = "ok"
             try:
-                with self._impatiently():
+                with self._fail_on_outage():
                     feed = await stack.enter_async_context(self._service.watch(request))
             except ServiceError as error:
                 outcome = error.code
@@ -133,7 +133,7 @@ class AccessControlledAgentRuntimeService:
     async def refused(self, caller: Principal, operation: str, project_id: str | None, code: str) -> None:
         self._audit.record(caller.subject, caller.via, operation, project_id, code, is_read=False)
         if code != "busy":  # that answer must leave at once, and a slow store may be its cause
-            with suppress(StoreError), self._impatiently():
+            with suppress(StoreError), self._fail_on_outage():
                 await self._store.settled()
 
     async def _authorize(
@@ -152,7 +152,7 @@ class AccessControlledAgentRuntimeService:
     async def _confirm(self, caller: Principal) -> None:
         if not caller.credential:
             return
-        with self._impatiently():
+        with self._fail_on_outage():
             await self._keyring.refresh()
         if not self._keyring.is_valid(caller.credential):
             self._audit.record(caller.subject, caller.via, "authenticate", None, "unauthenticated", is_read=False)
@@ -163,7 +163,7 @@ class AccessControlledAgentRuntimeService:
     ) -> None:
         self._audit.record(caller.subject, caller.via, operation, project_id, outcome, is_read=is_read)
         try:
-            with self._impatiently():
+            with self._fail_on_outage():
                 await self._store.flush()
         except StoreError:
             if not self._is_rescue(caller, operation):

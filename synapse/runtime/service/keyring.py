@@ -13,8 +13,8 @@ from synapse.contract.errors import ServiceError
 from synapse.contract.values import new_id, now_us
 from synapse.contract.wire.access import SECRET_PREFIX, Credential
 from synapse.contract.wire.console import TICKET_PREFIX
-from synapse.store.rows import to_column
 from synapse.store.store import Reader, Store
+from synapse.store.tables.rows import to_column
 
 MAX_CREDENTIALS = 1000
 MAX_TICKETS = 1000

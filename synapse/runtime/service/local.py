@@ -15,25 +15,30 @@ from synapse.contract.wire.request import Command, R, Request, result_type
 from synapse.contract.wire.runs import StreamRun
 from synapse.runtime.composition import Context
 from synapse.runtime.placement import Placement
+from synapse.runtime.service.handlers.runs import find_run
 from synapse.runtime.service.operations import Call, Operations
-from synapse.runtime.service.runs import find_run
 from synapse.runtime.sessions.feed import RunFeed, SessionFeed
 from synapse.runtime.sessions.router import RuntimeManagerRouter
-from synapse.store import queries, runs
 from synapse.store.log import StoredLog
 from synapse.store.store import Store, digest
+from synapse.store.tables import runs
+from synapse.store.tables import sessions as session_table
 
 
 class LocalAgentRuntimeService:
     def __init__(self, context: Context) -> None:
         self._context, self._store, self._placement = context, context.get(Store), context.get(Placement)
-        operations = context.collect(Operations)
-        self._handlers = {request: handler for each in operations for request, handler in each.handlers.items()}
+        collected = context.collect(Operations)
+        self._handlers = {
+            request: handler for each in collected for request, handler in each.declaration.handlers.items()
+        }
+        self._owners = {request: each for each in collected for request in each.declaration.handlers}
         self._in_progress: dict[str, trio.Event] = {}
 
     async def call(self, caller: Principal, request: Request[R]) -> R:
         """The result may show what is only queued so far. The gate waits for the store before anyone sees it."""
         call = Call(caller, self._context)
+        call.get = self._owners[type(request)].get
         if not isinstance(request, Command):
             return cast(R, await self._handlers[type(request)](call, request))
         return cast(R, await (self._once(call, request) if request.command_id else self._command(call, request)))
@@ -53,7 +58,7 @@ class LocalAgentRuntimeService:
     async def _log(self, project_id: str, thread_id: str, *, must_be_open: bool) -> AsyncIterator[StoredLog]:
         manager = await self._context.get(RuntimeManagerRouter).manager(project_id)
         if self._placement.is_shared:
-            stored = await self._store.read(lambda db: queries.find_session(db, project_id, thread_id))
+            stored = await self._store.read(lambda db: session_table.find_session(db, project_id, thread_id))
             if not stored or (must_be_open and not stored.row.is_open):
                 raise ServiceError("not_found", "the session is not open")
             with self._placement.following(stored) as log:

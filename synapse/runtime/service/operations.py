@@ -9,7 +9,7 @@ from synapse.runtime.composition import Context
 from synapse.runtime.sessions.router import RuntimeManagerRouter
 from synapse.runtime.sessions.session import SessionRuntime
 from synapse.store.store import Store
-from synapse.workspace.paths import Workspace
+from synapse.workspace.paths import PathBoundary
 
 
 class Call:
@@ -25,7 +25,7 @@ class Call:
     async def open_session(self, ref: SessionRef) -> SessionRuntime:
         return await (await self.router.manager(ref.project_id)).open_session(ref.thread_id)
 
-    async def workspace(self, ref: SessionRef) -> Workspace:
+    async def workspace(self, ref: SessionRef) -> PathBoundary:
         manager = await self.router.manager(ref.project_id)
         row = (await manager.open_session(ref.thread_id)).row
         manager.go_to_its_folder()

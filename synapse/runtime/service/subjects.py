@@ -1,7 +1,6 @@
 """The handlers of every subject that the core serves."""
 
-from synapse.runtime.service import (
-    access,
+from synapse.runtime.service.handlers import (
     artifacts,
     attachments,
     git,
@@ -15,5 +14,5 @@ from synapse.runtime.service import (
     worktrees,
 )
 
-_SUBJECTS = projects, sessions, turns, runs, history, artifacts, git, undo, worktrees, attachments, access, unattended
+_SUBJECTS = projects, sessions, turns, runs, history, artifacts, git, undo, worktrees, attachments, unattended
 OPERATIONS = [subject.operations for subject in _SUBJECTS]

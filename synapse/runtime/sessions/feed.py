@@ -9,7 +9,7 @@ from synapse.contract.values import json_size
 from synapse.contract.wire.events import EventFilter, EventsRequest, WatchEvents
 from synapse.contract.wire.request import SessionRef
 from synapse.store.log import StoredLog
-from synapse.store.queries import EVENT_OVERHEAD
+from synapse.store.tables.sessions import EVENT_OVERHEAD
 
 
 class SessionFeed:

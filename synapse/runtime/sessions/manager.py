@@ -9,23 +9,23 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
-from synapse.agent.context import Equipment, SubAgents
+from synapse.agent.context import SharedServices, SubAgents
 from synapse.contract.errors import ServiceError, SettingsError
-from synapse.contract.runs import MODES, Budget, Mode, Plan, Run
+from synapse.contract.runs import MODES, Budget, Mode, Run, RunSpec
 from synapse.contract.wire.turns import RunOptions
 from synapse.models.providers import check_caller, choose_endpoint, secret_variables
 from synapse.runtime.placement import Elsewhere, Placement
+from synapse.runtime.sessions.limiter import Turns
 from synapse.runtime.sessions.session import AgentFactory, SessionRuntime
 from synapse.runtime.sessions.subagents import SubAgentRunner
-from synapse.runtime.sessions.turns import Turns
 from synapse.settings import PROJECT_FILE, ProjectSettings, load_project_settings
-from synapse.store import queries
-from synapse.store.queries import StoredSession
-from synapse.store.rows import ProjectRow, SessionRow
 from synapse.store.store import Store
-from synapse.store.undo_index import UndoIndex
-from synapse.workspace.paths import Workspace, is_within, real_path
-from synapse.workspace.undoing import list_records
+from synapse.store.tables import sessions as session_table
+from synapse.store.tables.rows import ProjectRow, SessionRow
+from synapse.store.tables.sessions import StoredSession
+from synapse.store.tables.undo_index import UndoIndex
+from synapse.workspace.changes.undoing import list_records
+from synapse.workspace.paths import PathBoundary, is_within, real_path
 
 
 class RuntimeManager:
@@ -33,13 +33,13 @@ class RuntimeManager:
         self,
         project: ProjectRow,
         store: Store,
-        equipment: Equipment,
+        services: SharedServices,
         make_agent: AgentFactory,
         turns: Turns,
         placement: Placement,
     ) -> None:
         self.project, self.project_id, self.root, self.placement = project, project.id, Path(project.path), placement
-        self.store, self.equipment, self.workshop = store, equipment, equipment.workshop
+        self.store, self.services, self.workshop = store, services, services.workshop
         self.subagents: SubAgents = SubAgentRunner(self.session, turns)
         self.make_agent, self.turns = make_agent, turns
         self.allowances: set[tuple[str, str]] = set()
@@ -70,7 +70,7 @@ class RuntimeManager:
         self.store.trust(self.project_id, fingerprint)
         self.project.trusted = fingerprint
 
-    def workspace(self, row: SessionRow) -> Workspace:
+    def workspace(self, row: SessionRow) -> PathBoundary:
         return self.workshop.workspace(row.worktree.root if row.worktree else self.root)
 
     def usual_mode(self, row: SessionRow) -> Mode | None:
@@ -78,7 +78,7 @@ class RuntimeManager:
             return min(self.settings().effective.mode, row.bound_mode or "full", key=MODES.index)
         return None
 
-    def plan(self, row: SessionRow, request: RunOptions[Any], loosest: Mode) -> Plan:
+    def plan(self, row: SessionRow, request: RunOptions[Any], loosest: Mode) -> RunSpec:
         should_be_here = self.can_run(row) or (row.worktree and row.node == self.placement.name)
         if not (root := self.workspace(row).root).is_dir() and should_be_here:
             raise ServiceError("invalid_request", f"the session's folder is gone: {root}")
@@ -98,7 +98,7 @@ class RuntimeManager:
             raise SettingsError(f"A cost cap needs the price of {endpoint.alias}, which is unknown. Set its `price`.")
         if (request.setup or request.until) and mode != "full" and not self.workshop.sandbox.program:
             raise SettingsError("A set-up or check needs the sandbox, or the mode `full`. See `synapse doctor`.")
-        return Plan(
+        return RunSpec(
             setup=request.setup,
             until=request.until,
             attempts=request.attempts,
@@ -193,7 +193,7 @@ class RuntimeManager:
     async def _load(self, thread_id: str) -> SessionRuntime:
         claim = await self.placement.claim(self.project_id, thread_id)
         try:
-            stored = await self.store.read(lambda db: queries.find_session(db, self.project_id, thread_id))
+            stored = await self.store.read(lambda db: session_table.find_session(db, self.project_id, thread_id))
             session = SessionRuntime(self, stored or StoredSession(SessionRow.new(self.project_id, thread_id)), claim)
             await session.recover(after_failure=thread_id in self.sessions)
         except BaseException:

@@ -5,16 +5,16 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from synapse.agent.context import Equipment
+from synapse.agent.context import SharedServices
 from synapse.contract.errors import ServiceError
 from synapse.contract.values import now_us
 from synapse.runtime.placement import Elsewhere, Placement
+from synapse.runtime.sessions.limiter import Turns
 from synapse.runtime.sessions.manager import RuntimeManager
 from synapse.runtime.sessions.session import AgentFactory, SessionRuntime
-from synapse.runtime.sessions.turns import Turns
-from synapse.store import queries
-from synapse.store.attachments import drop_abandoned_uploads
 from synapse.store.store import Store
+from synapse.store.tables import sessions as session_table
+from synapse.store.tables.attachments import drop_abandoned_uploads
 from synapse.tasks import open_background
 
 IDLE_AFTER_S = 120
@@ -26,10 +26,10 @@ class RuntimeManagerRouter:
         turns: Turns,
         store: Store,
         placement: Placement,
-        equipment: Equipment,
+        services: SharedServices,
         agent_factory: Callable[[], AgentFactory],
     ) -> None:
-        self.turns, self._store, self._equipment, self._agent_factory = turns, store, equipment, agent_factory
+        self.turns, self._store, self._services, self._agent_factory = turns, store, services, agent_factory
         self._placement = placement
         self.managers: dict[str, RuntimeManager] = {}
 
@@ -41,7 +41,7 @@ class RuntimeManagerRouter:
                 raise ServiceError("not_found", "no such project")
             allowances = await self._store.allowances(project.id)
             if not (manager := self.managers.get(project_id)):
-                parts = self._equipment, self._agent_factory(), self.turns, self._placement
+                parts = self._services, self._agent_factory(), self.turns, self._placement
                 manager = self.managers[project_id] = RuntimeManager(project, self._store, *parts)
             manager.project = project
             manager.allowances.update(allowances)
@@ -61,7 +61,7 @@ class RuntimeManagerRouter:
 
     async def pick_up_work(self) -> None:
         """Go on with each session that an earlier daemon left at work."""
-        for project_id, thread_id in await self._store.read(queries.sessions_at_work):
+        for project_id, thread_id in await self._store.read(session_table.sessions_at_work):
             (await self.session(project_id, thread_id)).advance()
         await self._end_orphans()
 
@@ -72,17 +72,17 @@ class RuntimeManagerRouter:
             await manager.keep_house(unused_since)
             if not manager.sessions and manager.last_used <= unused_since:
                 del self.managers[project_id]
-                await self._equipment.workshop.put_away(project_id)
-        for project_id, thread_id in await self._store.read(lambda db: queries.overdue(db, now_us())):
+                await self._services.workshop.put_away(project_id)
+        for project_id, thread_id in await self._store.read(lambda db: session_table.overdue(db, now_us())):
             with suppress(Elsewhere):
                 (await self.session(project_id, thread_id)).advance()
         await self._end_orphans()
-        await self._equipment.workshop.sweep()
+        await self._services.workshop.sweep()
         await self._store.prune(now_us())
         await drop_abandoned_uploads(self._store, now_us())
 
     async def _end_orphans(self) -> None:
-        for project_id, thread_id in await self._store.read(queries.orphans):
+        for project_id, thread_id in await self._store.read(session_table.orphans):
             with suppress(Elsewhere):
                 await (await self.session(project_id, thread_id)).cancel_all("parent")
 
@@ -91,13 +91,13 @@ class RuntimeManagerRouter:
 async def open_router(
     store: Store,
     placement: Placement,
-    equipment: Equipment,
+    services: SharedServices,
     agent_factory: Callable[[], AgentFactory],
     max_active_runs: int,
     will_resume: Callable[[], bool],
 ) -> AsyncIterator[RuntimeManagerRouter]:
     async with open_background() as nursery:
-        router = RuntimeManagerRouter(Turns(nursery, max_active_runs), store, placement, equipment, agent_factory)
+        router = RuntimeManagerRouter(Turns(nursery, max_active_runs), store, placement, services, agent_factory)
         try:
             yield router
         finally:

@@ -9,25 +9,25 @@ from typing import Protocol
 
 import trio
 
-from synapse.agent.bench import Bench
-from synapse.agent.context import Equipment, SubAgents, ToolContext
+from synapse.agent.context import SharedServices, SubAgents, ToolContext
 from synapse.agent.conversation import Conversation, Turn
 from synapse.agent.turn import AgentTurnRuntime
+from synapse.agent.workspace import Bench
 from synapse.contract import events
 from synapse.contract.errors import ModelError, RunStopped, ServiceError, StoreError
 from synapse.contract.events import Actor, Image
-from synapse.contract.runs import Mode, Plan, Run
+from synapse.contract.runs import Mode, Run, RunSpec
 from synapse.contract.values import iso, json_size, new_id, now_us, one_line, today
 from synapse.contract.wire.sessions import View, ViewStatus
 from synapse.runtime.placement import Claim, Placement
+from synapse.runtime.sessions.limiter import Turns
 from synapse.runtime.sessions.replay import replay
-from synapse.runtime.sessions.turns import Turns
-from synapse.store import queries
-from synapse.store.attachments import Attachments
-from synapse.store.queries import StoredSession
-from synapse.store.rows import SessionRow
 from synapse.store.store import Store
-from synapse.store.undo_index import UndoIndex
+from synapse.store.tables import sessions as session_table
+from synapse.store.tables.attachments import Attachments
+from synapse.store.tables.rows import SessionRow
+from synapse.store.tables.sessions import StoredSession
+from synapse.store.tables.undo_index import UndoIndex
 from synapse.tasks import Signal
 from synapse.workspace.paths import shown
 
@@ -47,7 +47,7 @@ class Host(Protocol):
     """What a session needs of its project's manager."""
 
     store: Store
-    equipment: Equipment
+    services: SharedServices
     subagents: SubAgents
     turns: Turns
     make_agent: AgentFactory
@@ -70,7 +70,7 @@ class SessionRuntime:
         self.log = host.store.open_log(stored, on_break=self._stop_agent)
         self.active = next((run for run in stored.unfinished if run.status != "queued"), None)
         self.queue = deque(run for run in stored.unfinished if run.status == "queued")
-        self.commands = host.equipment.workshop.commands(self.row.project_id, self.row.id)
+        self.commands = host.services.workshop.commands(self.row.project_id, self.row.id)
         self.attachments = Attachments(host.store, self.row)
         self.parent: tuple[ToolContext, str] | None = None  # while a call of another run drives this one
         self.watchers = 0
@@ -125,7 +125,7 @@ class SessionRuntime:
             model=row.model,
             context_tokens=row.context_tokens,
             context_size=row.context_size,
-            mode=self.active.plan.mode if self.active else self._host.usual_mode(row),
+            mode=self.active.spec.mode if self.active else self._host.usual_mode(row),
         )
 
     def _status(self) -> ViewStatus:
@@ -183,7 +183,7 @@ class SessionRuntime:
     # What clients ask for
 
     async def submit(
-        self, text: str, plan: Plan, images: Sequence[Image] = (), *, queue: bool = False, actor: Actor = "user"
+        self, text: str, plan: RunSpec, images: Sequence[Image] = (), *, queue: bool = False, actor: Actor = "user"
     ) -> Run:
         while self._held or self._conversation is None:
             await (self._released.wait() if self._held else self.load_conversation())
@@ -310,7 +310,7 @@ class SessionRuntime:
             self.row.context_tokens = payload.tokens_after
         elif isinstance(payload, events.TurnChanges) and (node := self._host.placement.name):
             index, run = UndoIndex(self._host.store, node), self.active
-            index.note(self.row.project_id, self.row.thread_id, [(run.id, run.plan.root, "undo", now_us())])
+            index.note(self.row.project_id, self.row.thread_id, [(run.id, run.spec.root, "undo", now_us())])
 
     async def keep_image(self, name: str, mime: str, content: bytes) -> events.Image:
         return await self.attachments.add(one_line(shown(name), 60), mime, content)
@@ -319,7 +319,7 @@ class SessionRuntime:
         return await self.attachments.content(image.attachment_id)
 
     async def spent_today(self) -> float:
-        days = await self._host.store.read(lambda db: queries.spending(db, self.row.project_id, today()))
+        days = await self._host.store.read(lambda db: session_table.spending(db, self.row.project_id, today()))
         return sum(each.cost_usd or 0 for each in days)
 
     async def flush(self) -> None:
@@ -336,22 +336,22 @@ class SessionRuntime:
         self.conversation.apply(run.id, payload)
 
     def _begin(self, run: Run, prompt: events.TurnQueued) -> None:
-        row, endpoint = self.row, run.plan.endpoint
+        row, endpoint = self.row, run.spec.endpoint
         self.touch()
         self.active, run.number = run, row.turns + 1
-        if run.plan.budget.timeout_s and not run.parent_id:
-            run.deadline_us = now_us() + int(run.plan.budget.timeout_s * 1e6)
+        if run.spec.budget.timeout_s and not run.parent_id:
+            run.deadline_us = now_us() + int(run.spec.budget.timeout_s * 1e6)
         row.turns, row.last_error, row.alias, row.model = run.number, None, endpoint.alias, endpoint.model
         self.emit(events.ActivityStarted())
         self.emit(events.UserMessage(prompt.text, images=prompt.images), run.actor)
-        for notice in run.plan.notices:
+        for notice in run.spec.notices:
             self.emit(events.Notice(notice))
         self._start_agent()
 
     def _say_why_it_waits(self) -> None:
         if (run := self.queue[-1] if self.queue else self.active) and run.id != self._told_to_wait:
             self._told_to_wait = run.id
-            self._append(run, events.Notice(f"Waiting for a node that reaches {run.plan.root}; none is running."))
+            self._append(run, events.Notice(f"Waiting for a node that reaches {run.spec.root}; none is running."))
 
     def _start_agent(self) -> None:
         self._agent_scope = trio.CancelScope()
@@ -404,15 +404,15 @@ class SessionRuntime:
         if self.parent:
             bench = self.parent[0].bench
         else:
-            bench = Bench(host.equipment.workshop, row.project_id, row.thread_id, run, self, self.commands)
-        return ToolContext(row.thread_id, run.id, run.plan, self, bench, host.equipment, host.subagents, self.parent)
+            bench = Bench(host.services.workshop, row.project_id, row.thread_id, run, self, self.commands)
+        return ToolContext(row.thread_id, run.id, run.spec, self, bench, host.services, host.subagents, self.parent)
 
     async def _run_agent(self, context: ToolContext) -> events.Outcome:
         assert self._agent_scope is not None
         try:
             with self._agent_scope:
                 await trio.lowlevel.checkpoint_if_cancelled()
-                await self._host.turns.keep_distance()
+                await self._host.turns.stagger_start()
                 done = await self._host.make_agent(context).run()
                 return events.TurnCompleted() if done else events.TurnWaitingApproval()
         except ModelError as error:

@@ -9,9 +9,9 @@ from synapse.agent.context import AwaitsApproval, ToolContext, subagent_thread
 from synapse.agent.sizes import without_middle
 from synapse.contract.errors import ToolError
 from synapse.contract.events import Action
-from synapse.contract.runs import Plan
+from synapse.contract.runs import RunSpec
+from synapse.runtime.sessions.limiter import Turns
 from synapse.runtime.sessions.session import SessionRuntime
-from synapse.runtime.sessions.turns import Turns
 
 MAX_REPORT_CHARS = 50_000
 
@@ -20,7 +20,7 @@ class SubAgentRunner:
     def __init__(self, load: Callable[[str], Awaitable[SessionRuntime]], turns: Turns) -> None:
         self._load, self._turns = load, turns
 
-    async def run(self, parent: ToolContext, item_id: str, prompt: str, plan: Plan) -> str:
+    async def run(self, parent: ToolContext, item_id: str, prompt: str, plan: RunSpec) -> str:
         above = (await self._load(parent.thread_id)).row
         child = await self._load(subagent_thread(parent.run_id, item_id))
         await child.load_conversation()

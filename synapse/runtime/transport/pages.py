@@ -29,6 +29,3 @@ class Site:
         if path := self._files.get(exchange.path):
             await exchange.respond(200, path.read_bytes(), f"{_TYPES[path.suffix]}; charset=utf-8", _HEADERS)
         return path is not None
-
-
-CONSOLE = Site(Path(__file__).with_name("console"))

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from synapse.client import events, wire
-from synapse.store.connections import Connection, Disconnected
+from synapse.store.postgres.connections import Connection, Disconnected
 from tests.harness.cluster import as_node
 from tests.harness.http import open_api
 from tests.harness.postgres import run_postgres

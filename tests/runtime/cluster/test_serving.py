@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from synapse.client import events, wire
 from synapse.runtime.daemon.options import Refusal, StartRefused
-from synapse.store.postgres import Postgres
+from synapse.store.postgres.database import Postgres
 from tests.harness.browser import open_console
 from tests.harness.cluster import as_node
 from tests.harness.http import issue, open_api

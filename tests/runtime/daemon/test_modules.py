@@ -15,7 +15,7 @@ from synapse.runtime.daemon.modules import MODULES
 from synapse.runtime.daemon.options import Options
 from synapse.runtime.daemon.root import open_daemon
 from synapse.runtime.dispatcher import Consumer
-from synapse.runtime.scheduler import Job
+from synapse.runtime.scheduler import SchedulerJob
 from synapse.runtime.service.operations import Operations
 from synapse.store.store import Store
 from tests.harness.talk import open_talk
@@ -24,7 +24,9 @@ from tests.harness.world import PATIENCE_S, until
 
 @asynccontextmanager
 async def daemon_with(world, *declarations):
-    modules = Module("extra", lambda context: nullcontext(), registers=declarations), *MODULES
+    extra = Module("extra", lambda context: nullcontext(), ("catalog",), requires=(Store,), registers=declarations)
+    after_catalog = [module.name for module in MODULES].index("catalog") + 1
+    modules = *MODULES[:after_catalog], extra, *MODULES[after_catalog:]
     async with open_daemon(Options(world.state, port=0), modules=modules) as daemon:
         await daemon.lifecycle.start()
         yield daemon
@@ -73,7 +75,7 @@ async def test_a_job_that_fails_runs_again_and_the_scheduler_ends_it_before_the_
 
     attempts, stopped_before = [], []
     monkeypatch.setattr("synapse.runtime.scheduler.RETRY_S", 0)
-    async with daemon_with(world, Job("extra", (Store,), work, first_after_s=0)) as daemon:
+    async with daemon_with(world, SchedulerJob("extra", (Store,), work, first_after_s=0)) as daemon:
         await until(lambda: len(attempts) == 2)
         assert attempts == [daemon.capabilities[Store]] * 2
     assert ("server" in stopped_before, "scheduler" in stopped_before) == (True, False)

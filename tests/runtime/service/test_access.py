@@ -8,8 +8,8 @@ import trio
 from synapse.client import Refused, events, wire
 from synapse.contract.wire.request import Permission
 from synapse.runtime.transport.routes import ROUTES
-from synapse.store.audit import Audit
 from synapse.store.store import Store
+from synapse.store.tables.audit import Audit
 from tests.harness.http import issue, open_api, outcome
 from tests.harness.raw import error_of, open_raw, open_tcp, read_to_end
 from tests.harness.script import Hold, shell
@@ -202,7 +202,7 @@ async def test_a_flood_is_counted_not_stored_and_old_records_go(world, daemon, h
     await (audit := daemon.capabilities[Audit]).sweep()
     [(rows, total)] = world.sql("SELECT COUNT(*), SUM(count) FROM audit")
     assert (rows < 130, total) == (True, 200)
-    monkeypatch.setattr("synapse.store.audit.MAX_RECORDS", 5)
+    monkeypatch.setattr("synapse.store.tables.audit.MAX_RECORDS", 5)
     await audit.sweep(), await daemon.capabilities[Store].flush()
     assert world.sql("SELECT COUNT(*) FROM audit") == [(5,)]
 

@@ -3,8 +3,8 @@ import pytest
 from synapse.contract.values import now_us
 from synapse.contract.wire import attachments as wire
 from synapse.contract.wire import sessions
-from synapse.store.attachments import drop_abandoned_uploads
 from synapse.store.store import Store
+from synapse.store.tables.attachments import drop_abandoned_uploads
 from tests.harness import pictures
 from tests.harness.talk import open_talk, refused
 from tests.harness.world import until

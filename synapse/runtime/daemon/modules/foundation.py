@@ -1,0 +1,178 @@
+"""The modules that all others stand on."""
+
+import importlib
+from collections.abc import AsyncIterator
+from contextlib import (
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
+from pathlib import Path
+from types import ModuleType
+
+from synapse.contract.errors import SettingsError, StoreError
+from synapse.contract.health import Health
+from synapse.models.client import ModelClient
+from synapse.models.providers import provider_health
+from synapse.network.http import Http, open_http
+from synapse.runtime.composition import Context, Module, Resource
+from synapse.runtime.daemon.lease import Lease, hold_lease
+from synapse.runtime.daemon.logfile import Secrets, open_log
+from synapse.runtime.daemon.options import Options, Refusal, refusing
+from synapse.runtime.daemon.private_files import PepperFile, make_private_folder
+from synapse.runtime.placement import Placement
+from synapse.runtime.scheduler import SchedulerJob
+from synapse.settings import Settings, database_url, global_settings_path, load_global_settings
+from synapse.statedir import HOST_PREFIX, config_dir, resolved_catalog_path
+from synapse.store.store import NewerSchema, Store, open_database, open_store
+
+
+@asynccontextmanager
+async def _boot_log(context: Context) -> AsyncIterator[None]:
+    state_dir = context.get(Options).state_dir
+    with ExitStack() as stack:
+        with refusing(Refusal.STATE_DIR, OSError, ValueError):
+            make_private_folder(state_dir.path)
+            context.expose(Secrets, stack.enter_context(open_log(state_dir.log)))
+        yield
+
+
+LOG = Module(
+    "log",
+    _boot_log,
+    requires=(Options,),
+    exposes=(Secrets,),
+    resources=(Resource("log file", "daemon.log"),),
+    stop_weight=0.25,
+)
+
+
+@asynccontextmanager
+async def _boot_lease(context: Context) -> AsyncIterator[None]:
+    options = context.get(Options)
+    async with hold_lease(options.state_dir.lock, prefix=HOST_PREFIX * options.hosted) as lease:
+        context.expose(Lease, lease)
+        yield
+
+
+LEASE = Module(
+    "lease",
+    _boot_lease,
+    depends_on=("log",),
+    requires=(Options,),
+    exposes=(Lease,),
+    resources=(Resource("lock", "daemon.lock", "the system releases it when the process dies"),),
+    stop_weight=0.25,
+)
+
+
+@asynccontextmanager
+async def _boot_settings(context: Context) -> AsyncIterator[None]:
+    def health() -> Health:
+        try:
+            load_global_settings()
+        except SettingsError as error:
+            return Health("settings", "unavailable", str(error), "Correct it. No restart is needed.")
+        return Health("settings", "ready", str(global_settings_path()))
+
+    with refusing(Refusal.SETTINGS, SettingsError):
+        context.expose(Settings, load_global_settings())
+    context.report_health(lambda: [health()])
+    yield
+
+
+SETTINGS = Module("settings", _boot_settings, depends_on=("log",), exposes=(Settings,), stop_weight=0.25)
+
+
+@asynccontextmanager
+async def _boot_catalog(context: Context) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        failure = Refusal.POSTGRES if (url := database_url()) else Refusal.DATABASE
+        with refusing(failure, StoreError), refusing(Refusal.NEWER_DATABASE, NewerSchema):
+            path = resolved_catalog_path(context.get(Options).state_dir)
+            database = await stack.enter_async_context(
+                import_clustering().open_postgres(url) if url else open_database(path)
+            )
+        context.expose(Store, store := await stack.enter_async_context(open_store(database)))
+        context.report_health(lambda: [store.health()])
+        yield
+
+
+CATALOG = Module(
+    "catalog",
+    _boot_catalog,
+    depends_on=("lease",),
+    requires=(Options,),
+    exposes=(Store,),
+    registers=(SchedulerJob("store recovery", (Store,), Store.probe, every_s=10),),
+    resources=(
+        Resource("database connections", "catalog.sqlite, or PostgreSQL", "its write-ahead log is replayed"),
+        Resource("writer task", recovery="what it had not committed was never shown or acknowledged"),
+    ),
+    stop_weight=4,
+)
+
+
+@asynccontextmanager
+async def _boot_node(context: Context) -> AsyncIterator[None]:
+    named = context.setting("cluster").pepper_file
+    path = config_dir() / Path(named).expanduser() if named else context.get(Options).state_dir.pepper
+    with refusing(Refusal.PEPPER, OSError, ValueError):
+        context.expose(PepperFile, PepperFile(path))
+    async with import_clustering().join(context) if database_url() else nullcontext(Placement()) as placement:
+        context.expose(Placement, placement)
+        yield
+
+
+NODE = Module(
+    "node",
+    _boot_node,
+    depends_on=("catalog", "settings"),
+    requires=(Options, Store),
+    exposes=(Placement, PepperFile),
+    settings=("cluster",),
+    resources=(Resource("place in a cluster, if any", "nodes and claims", "the others take over after 10 s"),),
+    stop_weight=2,
+)
+
+
+@asynccontextmanager
+async def _boot_http(context: Context) -> AsyncIterator[None]:
+    async with open_http() as http:
+        context.expose(Http, http)
+        yield
+
+
+HTTP = Module("http", _boot_http, exposes=(Http,), resources=(Resource("connection pools"),), stop_weight=0.5)
+
+
+@asynccontextmanager
+async def _boot_models(context: Context) -> AsyncIterator[None]:
+    context.expose(ModelClient, client := ModelClient(context.get(Http)))
+    context.report_health(lambda: provider_health(current_settings(), client.troubles))
+    yield
+
+
+MODELS = Module(
+    "models",
+    _boot_models,
+    depends_on=("settings", "http"),
+    requires=(Http,),
+    exposes=(ModelClient,),
+    settings=("model", "models", "effort"),
+    stop_weight=0.25,
+)
+
+
+def import_clustering() -> ModuleType:
+    with refusing(Refusal.NEEDS_EXTRA, ImportError):
+        return importlib.import_module("synapse.runtime.daemon.clustering")
+
+
+def current_settings() -> Settings:
+    """For health, where the settings module reports a broken file."""
+    with suppress(SettingsError):
+        return load_global_settings()
+    return Settings()

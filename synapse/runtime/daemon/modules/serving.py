@@ -1,0 +1,124 @@
+"""The modules that face callers and the operating system."""
+
+from collections.abc import AsyncIterator
+from contextlib import (
+    asynccontextmanager,
+    nullcontext,
+)
+
+from synapse.console import handlers as console
+from synapse.console.site import SITE
+from synapse.contract.health import Health
+from synapse.contract.ports import AgentRuntimeService
+from synapse.runtime.composition import Context, Module, Resource
+from synapse.runtime.daemon import signals
+from synapse.runtime.daemon.lease import Lease
+from synapse.runtime.daemon.listening import Address, discoverable, listen, tls_context
+from synapse.runtime.daemon.logfile import Secrets
+from synapse.runtime.daemon.options import Options, Refusal, StartRefused, StopRequest, refusing
+from synapse.runtime.daemon.private_files import PepperFile, load_token
+from synapse.runtime.placement import Placement
+from synapse.runtime.scheduler import SchedulerJob
+from synapse.runtime.service.gate import AccessControlledAgentRuntimeService
+from synapse.runtime.service.handlers import access as access_handlers
+from synapse.runtime.service.keyring import Keyring
+from synapse.runtime.service.local import LocalAgentRuntimeService
+from synapse.runtime.transport.pages import Site
+from synapse.runtime.transport.server import Limits, RuntimeWebSocketServer
+from synapse.statedir import Discovery
+from synapse.store.store import Store
+from synapse.store.tables.audit import Audit
+
+
+@asynccontextmanager
+async def _boot_access(context: Context) -> AsyncIterator[None]:
+    with refusing(Refusal.TOKEN, OSError, ValueError):
+        token = load_token(context.get(Options).token_path)
+    context.get(Secrets).add(token)
+    store, placement = context.get(Store), context.get(Placement)
+    context.expose(Keyring, keyring := Keyring(store, context.get(PepperFile), is_shared=placement.is_shared))
+    await keyring.load()
+    if keyring.trouble:
+        raise StartRefused(Refusal.WRONG_PEPPER, keyring.trouble)
+    advice = "Give this node the cluster's pepper file. No restart is needed."
+    context.report_health(lambda: [Health("pepper", "unavailable", keyring.trouble, advice)] if keyring.trouble else [])
+    context.expose(Audit, audit := Audit(store))
+    context.report_gauges(lambda: audit.totals)
+    gate = AccessControlledAgentRuntimeService(context.get(LocalAgentRuntimeService), context, token)
+    context.expose(AccessControlledAgentRuntimeService, gate)
+    port: AgentRuntimeService = gate
+    context.expose(AgentRuntimeService, port)
+    yield
+    audit.close_floods()
+
+
+ACCESS = Module(
+    "access",
+    _boot_access,
+    depends_on=("service",),
+    requires=(Options, Secrets, Store, Placement, PepperFile, LocalAgentRuntimeService),
+    exposes=(AgentRuntimeService, AccessControlledAgentRuntimeService, Audit, Keyring),
+    registers=(SchedulerJob("audit retention", (Audit,), Audit.sweep, every_s=60), access_handlers.operations),
+    stop_weight=0.25,
+)
+
+CONSOLE = Module(
+    "console",
+    lambda context: nullcontext(),
+    depends_on=("access",),
+    requires=(Keyring, Store),
+    registers=(SITE, console.operations),
+    stop_weight=0.25,
+)
+
+
+@asynccontextmanager
+async def _boot_server(context: Context) -> AsyncIterator[None]:
+    options, settings = context.get(Options), context.setting("server")
+    tls = tls_context(options, settings)
+    limits = Limits(options.profile.connections, options.profile.requests, options.profile.streams)
+    server = RuntimeWebSocketServer(
+        context.get(AgentRuntimeService),
+        (*settings.hosts, options.host),
+        limits,
+        [each.declaration for each in context.collect(Site)],
+    )
+    async with listen(options) as listener, server.serving([listener], tls):
+        address = Address(options.host, listener.socket.getsockname()[1], secure=tls is not None)
+        with discoverable(options.state_dir, address, context.get(Lease).instance_id) as discovery:
+            context.expose(Discovery, discovery)
+            context.report_health(lambda: [Health("server", "ready", address.url)])
+            yield
+
+
+SERVER = Module(
+    "server",
+    _boot_server,
+    depends_on=("scheduler",),
+    requires=(Options, Lease, AgentRuntimeService),
+    exposes=(Discovery,),
+    settings=("server",),
+    collects=(Site,),
+    resources=(
+        Resource("listener", "daemon.json", "a stale file is ignored, then replaced"),
+        Resource("connections, with their subscriptions", recovery="clients watch again from their cursor"),
+    ),
+    stop_weight=6,
+)
+
+
+@asynccontextmanager
+async def _boot_signals(context: Context) -> AsyncIterator[None]:
+    wanted, stop = [] if context.get(Options).hosted else signals.stop_signals(), context.get(StopRequest)
+    with signals.handling(wanted[:1], stop.interrupt), signals.handling(wanted[1:], stop.request):
+        yield
+
+
+SIGNALS = Module(
+    "signals",
+    _boot_signals,
+    depends_on=("server",),
+    requires=(Options, StopRequest),
+    resources=(Resource("signal handlers"),),
+    stop_weight=0.25,
+)

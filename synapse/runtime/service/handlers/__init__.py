@@ -1,0 +1,1 @@
+"""The handlers of the wire's operations, in a file for each subject."""

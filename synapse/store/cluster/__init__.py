@@ -1,0 +1,1 @@
+"""The tables and readers that only a cluster has."""

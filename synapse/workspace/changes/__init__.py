@@ -1,0 +1,1 @@
+"""What runs changed: undo records, undo itself, and worktrees."""

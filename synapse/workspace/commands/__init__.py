@@ -1,0 +1,1 @@
+"""Running commands: jobs, their output, and the supervisor process that ends them."""

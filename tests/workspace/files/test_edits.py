@@ -1,0 +1,162 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from synapse.client import events
+from synapse.workspace.files.diffs import unified
+from synapse.workspace.files.edits import replace_text
+from tests.harness.script import edit, read, write
+from tests.harness.talk import open_talk
+
+BOM = b"\xef\xbb\xbf"
+surroundings = st.lists(st.sampled_from([b"a", b"\n", b"\r\n", b"\r", b"\t", b"\x99", b"\xc3\xa9", b"\x0c"])).map(
+    b"".join
+)
+
+
+@given(st.sampled_from([b"", BOM]), surroundings, surroundings, st.text("xy \t"))
+def test_an_edit_changes_no_other_byte(mark, before, after, new):
+    edited, count = replace_text(mark + before + b"OLD" + after, "f", "OLD", new, everywhere=False)
+    assert (edited, count) == (mark + before + new.encode() + after, 1)
+
+
+@given(st.lists(st.text("ab ", max_size=2), min_size=1), st.lists(st.text("ab ", max_size=2)), st.booleans())
+def test_an_edit_of_a_crlf_file_is_that_of_its_lf_twin(old, new, says_crlf):
+    old, new = ("\n".join(["start", *lines]) for lines in (old, new))
+    assume(old != new)
+    content, given_old = f"top\n{old}\nend\n".encode(), old.replace("\n", "\r\n") if says_crlf else old
+    edited, _ = replace_text(content.replace(b"\n", b"\r\n"), "f", given_old, new, everywhere=False)
+    assert edited == f"top\n{new}\nend\n".replace("\n", "\r\n").encode()
+
+
+@given(st.text("ab\n\r"), st.text("ab\n\r"))
+def test_git_can_apply_each_diff(tmp_path_factory, before, after):
+    assume(before != after)
+    (file := tmp_path_factory.mktemp("diff") / "f").write_bytes(before.encode())
+    patch = unified("f", before.encode(), after.encode()).encode()
+    subprocess.run(["git", "apply", "--whitespace=nowarn"], input=patch, cwd=file.parent, check=True)
+    assert file.read_bytes() == after.encode()
+
+
+@pytest.mark.parametrize(
+    ("before", "change", "after"),
+    [
+        (BOM + b"a\r\nb\r\n", edit("f", "a", "x\ny"), BOM + b"x\r\ny\r\nb\r\n"),
+        (BOM + b"a\r\nb\r\n", write("f", "a\nx\nb\n"), BOM + b"a\r\nx\r\nb\r\n"),
+        (b"a\r\nb\nc\r\n", edit("f", "a\nb\nc", "a\nb\nx"), b"a\r\nb\nx\r\n"),
+        (b"a\nmark\x99\n", edit("f", "a\nmark\ufffd", "x\nmark\ufffd"), b"x\nmark\x99\n"),
+        (b"a\nmark\x99\n", edit("f", "a\n", "é\n"), None),
+        ("a\n".encode("utf-16"), edit("f", "a", "x"), None),
+        (b"a a", edit("f", "a", "x"), None),
+        (b"a a", edit("f", "a", "x", replace_all=True), b"x x"),
+    ],
+)
+async def test_files_as_people_save_them(world, talk, before, change, after):
+    file = world.write("f", before)
+    _, result = await talk.results(read("f"), change)
+    assert (file.read_bytes(), result.error) == (after or before, after is None)
+
+
+@pytest.mark.parametrize("linked", [False, True])
+async def test_all_else_about_a_file_stays(world, talk, linked):
+    file = world.write("f", "old")
+    if linked:
+        os.link(file, world.work / "twin")
+    if os.getuid() == 0:
+        os.chown(file, 1234, 1234)
+    file.chmod(0o751)
+    os.setxattr(file, "user.note", b"kept")
+    (world.work / "link").symlink_to("f")
+    before = file.stat()
+    result = await talk.result(edit("link", "old", "newer"))
+    assert result.diff.startswith("--- a/f\n+++ b/f\n@@ -1,1 +1,1 @@\n-old\n")
+    assert (file.stat()[:1], file.stat()[3:6], os.getxattr(file, "user.note")) == (before[:1], before[3:6], b"kept")
+    assert [path.read_text() for path in world.work.iterdir()] == ["newer"] * (2 + linked)
+    assert (world.work / "link").is_symlink()
+
+
+async def test_a_miss_shows_the_nearest_text(world, talk):
+    world.write("Makefile", "other:\n\ttrue\nall:\n\tcc main.c\n")
+    result = await talk.result(edit("Makefile", "all:\n    cc main.c", "x"))
+    assert result.output.endswith("indented with tabs:\n3\tall:\n4\t\tcc main.c")
+
+
+async def test_a_whole_write_needs_the_content_to_be_as_the_model_saw_it(world, talk):
+    file = world.write("f", "first")
+    assert "have not read it" in (await talk.result(write("f", "mine"))).output
+    await talk.result(read("f"))
+    file.write_text("theirs")
+    assert "has changed since" in (await talk.result(write("f", "mine"))).output
+    await talk.result(read("f"))
+    os.utime(file, (0, 0))
+    assert not (await talk.result(write("f", "mine"))).error
+
+
+async def test_concurrent_edits_from_two_sessions_all_land(world, talk):
+    file = world.write("f", "".join(f"<{number}>" for number in range(40)))
+    halves = ([edit("f", f"<{number}>", "x") for number in range(start, 40, 2)] for start in (0, 1))
+    world.model.script(*halves)
+    async with open_talk(world) as other:
+        await talk.begin(), await other.begin()
+        await talk.until(events.TurnCompleted), await other.until(events.TurnCompleted)
+    assert file.read_text() == "x" * 40
+
+
+async def test_an_approval_shows_the_real_diff_and_a_change_meanwhile_is_kept(world, talk):
+    file = world.write("f", "one\ntwo\n")
+    await talk.begin(edit("f", "two", "2"), mode="ask")
+    assert (await talk.until(events.ApprovalRequired)).actions[0].diff.endswith(" one\n-two\n+2\n")
+    await talk.until(events.TurnWaitingApproval)
+    file.write_text("zero\none\ntwo\n")
+    await talk.decide("allow_once")
+    await talk.until(events.TurnCompleted)
+    assert file.read_text() == "zero\none\n2\n"
+
+
+async def test_odd_files_get_a_useful_answer(world, talk):
+    os.mkfifo(world.work / "fifo")
+    world.write("binary", b"\x89PNG\0"), world.write("line", "x" * 30_000_000), world.write("locked", "a").chmod(0o444)
+    answers = {
+        "not a regular file": [read("fifo"), write("fifo", "x"), edit("fifo", "a", "b")],
+        "is binary": [read("binary"), edit("binary", "PNG", "b")],
+        "line cut": [read("line")],
+        "is over 20 MiB": [edit("line", "x", "y")],
+        "outside the workspace": [read("/dev/zero")],
+        "read-only": [edit("locked", "a", "b")],
+        "does not exist": [read("none"), edit("none", "a", "b")],
+    }
+    for answer, calls in answers.items():
+        assert all(answer in result.output for result in await talk.results(*calls)), answer
+
+
+CRASH = """
+import os, signal, sys
+from pathlib import Path
+from synapse.workspace.files import writing
+
+def die_halfway(path, content, mode):
+    with open(path, "r+b", buffering=0) as file:
+        file.write(content[:3])
+    os.kill(os.getpid(), signal.SIGKILL)
+
+writing._overwrite, os.replace = die_halfway, lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+writing.FileWriter(Path(sys.argv[1])).write(Path(sys.argv[2]), b"old content", b"NEW CONTENT!")
+"""
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+async def test_a_crash_in_the_middle_of_a_write_is_taken_back(world, in_place):
+    file = world.write("f", "old content")
+    if in_place:
+        os.link(file, world.root / "twin")
+    before = world.files()
+    world.state.path.mkdir(0o700)
+    crashed = subprocess.run([sys.executable, "-c", CRASH, world.state.path / "recovery", file])
+    assert (crashed.returncode, world.files() != before) == (-signal.SIGKILL, True)
+    async with world.daemon():
+        assert world.files() == before
