@@ -2,7 +2,8 @@
 
 import msgspec
 
-from synapse.cli.terminal import has_keyboard, read_line, show_diff, styled, tell
+from synapse.cli.keyboard import has_keyboard, read_line
+from synapse.cli.render.terminal import show_diff, styled, tell
 from synapse.contract.events import Action, Decision, DecisionKind
 from synapse.contract.values import clip_bytes, one_line
 from synapse.contract.wire.turns import MAX_DECISION_MESSAGE_BYTES

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import trio
 
-from synapse.cli.terminal import tell
+from synapse.cli.render.terminal import tell
 from synapse.client import Client, ConnectionLost, NoDaemon, SynapseError, connect
 from synapse.contract.errors import SettingsError
 from synapse.contract.wire.access import SECRET_PREFIX
@@ -21,7 +21,7 @@ RETRY_S = 0.05
 
 
 @dataclass(frozen=True)
-class Place:
+class DaemonLocation:
     state_dir: StateDir
     token_file: Path | None
     url: str | None = None
@@ -45,8 +45,8 @@ class Attachment:
 class _Host:
     """The daemon that this command may come to host. It has a task of its own, as the need can arise in any."""
 
-    def __init__(self, nursery: trio.Nursery, place: Place) -> None:
-        self._nursery, self._place = nursery, place
+    def __init__(self, nursery: trio.Nursery, location: DaemonLocation) -> None:
+        self._nursery, self._place = nursery, location
         self._leave = trio.Event()
         self._expects_restart = self._has_told = False
         self.is_hosting = False
@@ -78,17 +78,17 @@ class _Host:
 
 
 @asynccontextmanager
-async def attach(place: Place, *, may_host: bool = True) -> AsyncIterator[Attachment]:
-    if place.is_guest:
-        async with connect(place.state_dir.path, token_file=place.token_file, url=place.url) as client:
+async def attach(location: DaemonLocation, *, may_host: bool = True) -> AsyncIterator[Attachment]:
+    if location.is_guest:
+        async with connect(location.state_dir.path, token_file=location.token_file, url=location.url) as client:
             yield Attachment(client, hosted=False)
         return
     failure = None
     async with open_background(patience_s=math.inf) as nursery:
-        host = _Host(nursery, place)
+        host = _Host(nursery, location)
         try:
             async with AsyncExitStack() as stack:
-                yield Attachment(await _connect(stack, place, host if may_host else None), host.is_hosting)
+                yield Attachment(await _connect(stack, location, host if may_host else None), host.is_hosting)
         except Exception as error:  # other clients' runs may still finish
             failure = error
         host.leave()
@@ -96,20 +96,20 @@ async def attach(place: Place, *, may_host: bool = True) -> AsyncIterator[Attach
         raise failure
 
 
-async def _connect(stack: AsyncExitStack, place: Place, host: _Host | None) -> Client:
+async def _connect(stack: AsyncExitStack, location: DaemonLocation, host: _Host | None) -> Client:
     deadline = trio.current_time() + PATIENCE_S
     while True:
         if host:
             await host.start_if_free()
-        elif (holder := _holder(place.state_dir)) is None or holder.startswith(HOST_PREFIX):
+        elif (holder := _holder(location.state_dir)) is None or holder.startswith(HOST_PREFIX):
             raise SettingsError("this needs a daemon that stays; start one with `synapse-runtime`")
         try:
             on_outage = host.on_outage if host else None
-            connecting = connect(place.state_dir.path, token_file=place.token_file, on_outage=on_outage)
+            connecting = connect(location.state_dir.path, token_file=location.token_file, on_outage=on_outage)
             return await stack.enter_async_context(connecting)
         except (NoDaemon, ConnectionLost) as error:
             if trio.current_time() > deadline:
-                raise SynapseError(f"a daemon holds {place.state_dir.lock} but does not answer: {error}") from None
+                raise SynapseError(f"a daemon holds {location.state_dir.lock} but does not answer: {error}") from None
             await trio.sleep(RETRY_S)
 
 

@@ -8,8 +8,9 @@ import trio
 
 from synapse.cli import approvals
 from synapse.cli.command import CANCELLED, FAILED
-from synapse.cli.progress import JsonLines, Progress
-from synapse.cli.terminal import has_keyboard, tell
+from synapse.cli.keyboard import has_keyboard
+from synapse.cli.render.progress import JsonLines, Progress
+from synapse.cli.render.terminal import tell
 from synapse.client import Client, ServiceError, SynapseError, events, wire
 from synapse.contract.values import one_line
 from synapse.contract.wire.turns import Submitted

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import trio
 
-from synapse.cli.terminal import tell
+from synapse.cli.render.terminal import tell
 from synapse.contract.errors import SettingsError
 from synapse.runtime.automation.webhooks import TIMEOUT_S as WEBHOOK_TIMEOUT_S
 from synapse.runtime.daemon.entry import tune_process

@@ -45,11 +45,10 @@ class _Commands(click.Group):
         return ["chat", *COMMANDS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name == "chat":
-            from synapse.cli.chat.command import chat
-
-            return chat
-        return getattr(importlib.import_module(f"synapse.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = getattr(importlib.import_module(f"synapse.cli.commands.{cmd_name}"), cmd_name)
+        return command
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

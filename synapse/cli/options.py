@@ -1,53 +1,38 @@
-"""The options of a run's plan, which `run`, `schedule add` and the chat share."""
+"""The options and argument types that several commands share."""
 
 import os
-from collections.abc import Callable
-from typing import Any, TypeVar, get_args
+import re
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import click
 
-from synapse.cli.command import duration, valid_text
-from synapse.contract.runs import MODES, Effort
-from synapse.contract.wire.turns import CallerVariable
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def _time_limit(value: str) -> float:
-    if not (seconds := duration(value)):
-        raise click.BadParameter("it must be more than 0; leave it out for no limit")
-    return seconds
-
-
-_OPTIONS = (
-    click.option("-m", "--model", envvar="SYNAPSE_MODEL", help="An alias from the settings, or PROVIDER:NAME."),
-    click.option("--mode", envvar="SYNAPSE_MODE", type=click.Choice(MODES), help="What the agent may do unasked."),
-    click.option("--effort", type=click.Choice(get_args(Effort)), help="How hard the model reasons."),
-    click.option("--network", is_flag=True, help="Let sandboxed commands use the network."),
-    click.option("--worktree", is_flag=True, help="Work in a git worktree and branch of the session's own."),
-    click.option("--setup", metavar="COMMAND", help="Run this first."),
-    click.option("--until", metavar="COMMAND", help="Succeed only once this does. The agent gets each failure."),
-    click.option(
-        "--attempts", type=click.IntRange(1, 100), default=5, show_default=True, help="How often --until may fail."
-    ),
-    click.option("--max-cost", type=click.FloatRange(0, min_open=True), metavar="USD", help="Stop at this cost."),
-    click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="Stop at this many tokens, in and out."),
-    click.option("--max-steps", type=click.IntRange(1, 100_000), metavar="N", help="Stop after this many model calls."),
-    click.option(
-        "--timeout", "timeout_s", type=_time_limit, metavar="DURATION", help="Stop after this long, such as 90s or 2h."
-    ),
+workspace_option = click.option(
+    "-w",
+    "--workspace",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    default=".",
+    help="The project's folder.  [default: the current one]",
 )
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def plan_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+def address(url: str) -> str:
+    with suppress(ValueError):  # which a port that is no number raises
+        parts = urlsplit(url := re.sub("^http", "ws", url))
+        if parts.scheme in ("ws", "wss") and parts.hostname and parts.port != 0:
+            return url
+    raise click.BadParameter("give an address like wss://agent.example.com:8700")
 
 
-def as_fields(options: dict[str, Any]) -> dict[str, Any]:
-    """For a request, with this shell's view of its tools."""
-    env = {name: valid_text(os.environ[name]) for name in get_args(CallerVariable) if os.environ.get(name)}
-    os.environ.pop("SYNAPSE_MODEL", None)  # if this command hosts the daemon, it is no default for others
-    given = {name: valid_text(each).strip() if isinstance(each, str) else each for name, each in options.items()}
-    return given | {"model": given["model"] or None, "env": env}
+def duration(value: str) -> float:
+    """In seconds, as an option's type."""
+    if not (found := re.fullmatch(r"([0-9]*\.?[0-9]+)\s*([smhd]?)", value.strip().lower())):
+        raise click.BadParameter(f"{value!r} is no duration like 90s, 30m, 12h or 7d")
+    return float(found[1]) * {"m": 60, "h": 3600, "d": 86400}.get(found[2], 1)
+
+
+def valid_text(text: str | os.PathLike[str]) -> str:
+    """Arguments and piped input may hold bytes that are no UTF-8, or NUL. The wire takes neither."""
+    return os.fsencode(text).decode("utf-8-sig", "replace").replace("\0", "\ufffd")

@@ -52,7 +52,7 @@ def complaint(world, monkeypatch):
     """In this process, which spares each case the start of an interpreter."""
     monkeypatch.chdir(world.work)
     monkeypatch.setattr("synapse.cli.host.tune_process", lambda: None)
-    monkeypatch.setattr("synapse.cli.run._read_input", bytes)
+    monkeypatch.setattr("synapse.cli.commands.run._read_input", bytes)
 
     def run(command):
         done = CliRunner().invoke(synapse, shlex.split(command), catch_exceptions=False)

@@ -2,8 +2,8 @@
 
 from synapse.cli.approvals import ANSWERS, show_action
 from synapse.cli.chat.intents import Answer, Question
-from synapse.cli.command import valid_text
-from synapse.cli.terminal import tell
+from synapse.cli.options import valid_text
+from synapse.cli.render.terminal import tell
 from synapse.contract import events
 from synapse.contract.values import clip_bytes, one_line
 from synapse.contract.wire.turns import MAX_DECISION_MESSAGE_BYTES

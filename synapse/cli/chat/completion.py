@@ -10,7 +10,7 @@ from prompt_toolkit.document import Document
 
 from synapse.cli.chat.conversation import Conversation
 from synapse.cli.chat.slash import COMMANDS, Choices
-from synapse.cli.terminal import printable
+from synapse.cli.render.terminal import printable
 from synapse.client import SynapseError, wire
 
 PATIENCE_S = 1

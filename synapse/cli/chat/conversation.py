@@ -8,8 +8,8 @@ import trio
 
 from synapse.cli.chat.feed import Feed
 from synapse.cli.chat.intents import Answer, Frame
-from synapse.cli.figures import describe_cost, describe_fill
-from synapse.cli.terminal import tell
+from synapse.cli.render.figures import describe_cost, describe_fill
+from synapse.cli.render.terminal import tell
 from synapse.client import Client, ServiceError, SessionRef, events, wire
 from synapse.contract.values import new_id, one_line
 from synapse.contract.wire.request import AnyRequest

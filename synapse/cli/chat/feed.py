@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import click
 
 from synapse.cli.chat.approval import Approval
-from synapse.cli.figures import describe_failure
-from synapse.cli.progress import DIFF_LINES, FAILURE_LINES, Progress
-from synapse.cli.terminal import show_diff, styled, tell
+from synapse.cli.render.figures import describe_failure
+from synapse.cli.render.progress import DIFF_LINES, FAILURE_LINES, Progress
+from synapse.cli.render.terminal import show_diff, styled, tell
 from synapse.contract import events
 from synapse.contract.values import clip, one_line
 

@@ -10,8 +10,8 @@ from synapse.cli.chat.completion import Suggestions
 from synapse.cli.chat.conversation import Conversation
 from synapse.cli.chat.intents import Answer, Cancel, Say
 from synapse.cli.chat.screen import Screen
-from synapse.cli.command import valid_text
-from synapse.cli.terminal import tell
+from synapse.cli.options import valid_text
+from synapse.cli.render.terminal import tell
 from synapse.client import SynapseError
 from synapse.tasks import open_background
 

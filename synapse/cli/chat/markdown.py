@@ -13,7 +13,7 @@ from rich.syntax import Syntax
 from rich.text import Text
 from rich.theme import Theme
 
-from synapse.cli.terminal import printable
+from synapse.cli.render.terminal import printable
 
 LIVE_LINES = 60
 

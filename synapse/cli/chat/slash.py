@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import click
 
 from synapse.cli.chat.conversation import Conversation
-from synapse.cli.command import all_sessions, find_session, print_table
-from synapse.cli.terminal import coloured_diff, styled, tell
-from synapse.cli.undo import print_reverted
+from synapse.cli.commands.undo import print_reverted
+from synapse.cli.lookup import all_sessions, find_session
+from synapse.cli.render.results import print_table
+from synapse.cli.render.terminal import coloured_diff, styled, tell
 from synapse.client import wire
 from synapse.contract.runs import MODES
 from synapse.contract.values import one_line

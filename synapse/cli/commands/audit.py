@@ -4,8 +4,10 @@ from datetime import datetime
 
 import click
 
-from synapse.cli.attach import Place, attach
-from synapse.cli.command import daemon_command, json_option, print_json, print_table
+from synapse.cli.attach import DaemonLocation, attach
+from synapse.cli.command import daemon_command
+from synapse.cli.options import json_option
+from synapse.cli.render.results import print_json, print_table
 from synapse.contract.wire.access import AuditRecord, ReadAudit
 
 
@@ -15,10 +17,12 @@ from synapse.contract.wire.access import AuditRecord, ReadAudit
 @click.option("--limit", default=50, show_default=True, type=click.IntRange(1, 2_000_000), help="The most to list.")
 @json_option
 @daemon_command
-async def audit(place: Place, project_id: str | None, subject: str | None, limit: int, as_json: bool) -> None:
+async def audit(
+    location: DaemonLocation, project_id: str | None, subject: str | None, limit: int, as_json: bool
+) -> None:
     """List who did what, latest first."""
     found: list[AuditRecord] = []
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         while len(found) < limit:
             request = ReadAudit(
                 project_id, subject, found[-1].id if found else 2**63 - 1, min(limit - len(found), 1000)

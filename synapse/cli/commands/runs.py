@@ -6,20 +6,15 @@ from typing import get_args
 
 import click
 
-from synapse.cli.attach import Place, attach
-from synapse.cli.command import (
-    ListByDefault,
-    daemon_command,
-    json_option,
-    print_json,
-    print_table,
-    project_of,
-    valid_text,
-)
-from synapse.cli.figures import describe_cost, describe_time, describe_usage
+from synapse.cli.attach import DaemonLocation, attach
+from synapse.cli.command import ListByDefault, daemon_command
 from synapse.cli.follow import Follower, see_through
-from synapse.cli.terminal import printable, tell
-from synapse.cli.transcript import turn_as_text
+from synapse.cli.lookup import project_of
+from synapse.cli.options import json_option, valid_text
+from synapse.cli.render.figures import describe_cost, describe_time, describe_usage
+from synapse.cli.render.results import print_json, print_table
+from synapse.cli.render.terminal import printable, tell
+from synapse.cli.render.transcript import turn_as_text
 from synapse.client import Client, ServiceError, wire
 from synapse.contract.events import ENDING_KINDS, Event
 from synapse.contract.history import fold_turn
@@ -43,10 +38,12 @@ def runs() -> None:
 @click.option("--limit", default=20, show_default=True, type=click.IntRange(1, 100_000), help="The most to list.")
 @json_option
 @daemon_command
-async def list_(place: Place, workspace: Path | None, status: Status | None, limit: int, as_json: bool) -> None:
+async def list_(
+    location: DaemonLocation, workspace: Path | None, status: Status | None, limit: int, as_json: bool
+) -> None:
     """List runs, latest first."""
     found: list[RunInfo] = []
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         project_id, cursor = await project_of(attachment.client, workspace) if workspace else "", None
         while len(found) < limit:
             request = wire.runs.ListRuns(project_id, status, cursor, min(limit - len(found), 100), detailed=True)
@@ -66,9 +63,9 @@ async def list_(place: Place, workspace: Path | None, status: Status | None, lim
 @run_argument
 @json_option
 @daemon_command
-async def show(place: Place, run_id: str, as_json: bool) -> None:
+async def show(location: DaemonLocation, run_id: str, as_json: bool) -> None:
     """Show a run as it stands."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         run, detail = await _open_run(attachment.client, run_id)
         found: list[Event] = []
         request = wire.events.ReadEvents(
@@ -91,9 +88,9 @@ async def show(place: Place, run_id: str, as_json: bool) -> None:
 @run_argument
 @json_option
 @daemon_command
-async def follow(place: Place, run_id: str, as_json: bool) -> int:
+async def follow(location: DaemonLocation, run_id: str, as_json: bool) -> int:
     """Show a run from its start to its end. Ctrl-C leaves, and the run goes on."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         run, detail = await _open_run(attachment.client, run_id)
         turn = wire.turns.Submitted(detail.session, run.run_id, False, detail.cursor)
         return await Follower(attachment.client, turn, as_json=as_json, is_ours=False).follow()
@@ -102,9 +99,9 @@ async def follow(place: Place, run_id: str, as_json: bool) -> int:
 @runs.command()
 @run_argument
 @daemon_command
-async def cancel(place: Place, run_id: str) -> None:
+async def cancel(location: DaemonLocation, run_id: str) -> None:
     """Cancel a run that is queued, running or waiting."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         run = await _find_run(attachment.client, run_id)
         await attachment.client.call(wire.runs.CancelRun(run.project_id, run.run_id))
     tell(f"It had already ended, as {run.status}." if run.ended_at_ms else "Cancelled.")
@@ -114,9 +111,9 @@ async def cancel(place: Place, run_id: str) -> None:
 @run_argument
 @json_option
 @daemon_command
-async def continue_(place: Place, run_id: str, as_json: bool) -> int:
+async def continue_(location: DaemonLocation, run_id: str, as_json: bool) -> int:
     """Go on from where a run stopped, with the same model, mode and limits."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         run = await _find_run(attachment.client, run_id)
         request = wire.runs.ContinueRun(run.project_id, run.run_id)
         return await see_through(attachment.client, lambda: attachment.client.call(request), as_json=as_json)

@@ -2,10 +2,12 @@
 
 import click
 
-from synapse.cli.attach import Place, attach
-from synapse.cli.command import FAILED, ListByDefault, daemon_command, json_option, print_json, print_table, valid_text
-from synapse.cli.figures import describe_time
-from synapse.cli.terminal import printable, tell
+from synapse.cli.attach import DaemonLocation, attach
+from synapse.cli.command import FAILED, ListByDefault, daemon_command
+from synapse.cli.options import json_option, valid_text
+from synapse.cli.render.figures import describe_time
+from synapse.cli.render.results import print_json, print_table
+from synapse.cli.render.terminal import printable, tell
 from synapse.contract.wire.unattended import Delivery, ListDeliveries, Redeliver
 
 
@@ -18,9 +20,9 @@ def webhooks() -> None:
 @click.option("--limit", default=20, show_default=True, type=click.IntRange(1, 1000), help="The most to list.")
 @json_option
 @daemon_command
-async def list_(place: Place, limit: int, as_json: bool) -> None:
+async def list_(location: DaemonLocation, limit: int, as_json: bool) -> None:
     """List deliveries, latest first."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         found = (await attachment.client.call(ListDeliveries(limit))).deliveries
     if as_json:
         print_json(found)
@@ -34,9 +36,9 @@ async def list_(place: Place, limit: int, as_json: bool) -> None:
 @click.argument("webhook")
 @click.argument("number", type=click.IntRange(min=1))
 @daemon_command
-async def resend(place: Place, webhook: str, number: int) -> int:
+async def resend(location: DaemonLocation, webhook: str, number: int) -> int:
     """Send a delivery again, now."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         done = await attachment.client.call(Redeliver(valid_text(webhook), number))
     tell(f"Sent again: {done.result}.")
     return 0 if done.result.startswith("it answered 2") else FAILED

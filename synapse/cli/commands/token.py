@@ -5,19 +5,13 @@ from pathlib import Path
 
 import click
 
-from synapse.cli.attach import Place, attach
-from synapse.cli.command import (
-    ListByDefault,
-    daemon_command,
-    duration,
-    json_option,
-    print_json,
-    print_table,
-    project_of,
-    valid_text,
-)
-from synapse.cli.figures import describe_time
-from synapse.cli.terminal import tell
+from synapse.cli.attach import DaemonLocation, attach
+from synapse.cli.command import ListByDefault, daemon_command
+from synapse.cli.lookup import project_of
+from synapse.cli.options import duration, json_option, valid_text
+from synapse.cli.render.figures import describe_time
+from synapse.cli.render.results import print_json, print_table
+from synapse.cli.render.terminal import tell
 from synapse.client import wire
 from synapse.contract.runs import MODES, Mode
 from synapse.contract.wire.access import Credential
@@ -41,13 +35,13 @@ def token() -> None:
 @click.option("--expires", type=duration, help="Such as 12h or 30d.  [default: never]")
 @daemon_command
 async def create(
-    place: Place, name: str, project: str, allow: tuple[str, ...], mode: Mode, expires: float | None
+    location: DaemonLocation, name: str, project: str, allow: tuple[str, ...], mode: Mode, expires: float | None
 ) -> None:
     """Print a new credential's secret, this once."""
     names = ",".join(allow).replace(",", " ").lower().split()
     if unknown := set(names) - set(_GRANTABLE):
         raise click.UsageError(f"There is no permission {min(unknown)!r}. Use: {', '.join(_GRANTABLE)}.")
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         project_id = None if project == "all" else valid_text(project)
         if project_id and Path(project).is_dir():
             project_id = await project_of(attachment.client, Path(project).resolve())
@@ -61,9 +55,9 @@ async def create(
 @token.command("list")
 @json_option
 @daemon_command
-async def list_(place: Place, as_json: bool) -> None:
+async def list_(location: DaemonLocation, as_json: bool) -> None:
     """List the credentials that are valid."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         found = (await attachment.client.call(wire.access.ListTokens())).credentials
     if as_json:
         print_json(found)
@@ -76,18 +70,18 @@ async def list_(place: Place, as_json: bool) -> None:
 @token.command()
 @click.argument("name")
 @daemon_command
-async def revoke(place: Place, name: str) -> None:
+async def revoke(location: DaemonLocation, name: str) -> None:
     """End a credential now, with its open streams and the credentials that it made."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         ended = (await attachment.client.call(wire.access.RevokeToken(valid_text(name)))).credentials
     tell(f"Revoked {', '.join(each.name for each in ended)}.")
 
 
 @token.command()
 @daemon_command
-async def rotate(place: Place) -> None:
+async def rotate(location: DaemonLocation) -> None:
     """Add a new pepper, so that an old copy of the pepper file is of no use. Credentials keep working."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         kept = (await attachment.client.call(wire.access.RotatePepper())).credentials
     tell(f"Rotated the pepper of {len(kept)} credential(s).")
 

@@ -5,20 +5,12 @@ from pathlib import Path
 
 import click
 
-from synapse.cli.attach import Place, attach
-from synapse.cli.command import (
-    FAILED,
-    ListByDefault,
-    all_sessions,
-    daemon_command,
-    find_session,
-    json_option,
-    print_json,
-    print_table,
-    project_of,
-    workspace_option,
-)
-from synapse.cli.terminal import coloured_diff, printable, tell, write_output
+from synapse.cli.attach import DaemonLocation, attach
+from synapse.cli.command import FAILED, ListByDefault, daemon_command
+from synapse.cli.lookup import all_sessions, find_session, project_of
+from synapse.cli.options import json_option, workspace_option
+from synapse.cli.render.results import print_json, print_table
+from synapse.cli.render.terminal import coloured_diff, printable, tell, write_output
 from synapse.client import Client, ServiceError, SessionRef, wire
 from synapse.contract.values import one_line
 
@@ -34,9 +26,9 @@ def worktree() -> None:
 @workspace_option
 @json_option
 @daemon_command
-async def list_(place: Place, workspace: Path, as_json: bool) -> None:
+async def list_(location: DaemonLocation, workspace: Path, as_json: bool) -> None:
     """List the sessions that have a worktree."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         items = await _with_worktrees(attachment.client, await project_of(attachment.client, workspace))
     if as_json:
         print_json(items)
@@ -51,9 +43,9 @@ async def list_(place: Place, workspace: Path, as_json: bool) -> None:
 @session_argument
 @workspace_option
 @daemon_command
-async def diff(place: Place, session_id: str | None, workspace: Path) -> int:
+async def diff(location: DaemonLocation, session_id: str | None, workspace: Path) -> int:
     """Show all its work, committed or not."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         session = await _choose(attachment.client, workspace, session_id)
         found = await attachment.client.call(wire.workspace.GetWorktreeDiff(session))
     if sys.stdout.isatty():
@@ -69,9 +61,9 @@ async def diff(place: Place, session_id: str | None, workspace: Path) -> int:
 @session_argument
 @workspace_option
 @daemon_command
-async def apply(place: Place, session_id: str | None, workspace: Path) -> None:
+async def apply(location: DaemonLocation, session_id: str | None, workspace: Path) -> None:
     """Bring its work into your files, uncommitted, and remove it."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         session = await _choose(attachment.client, workspace, session_id)
         done = await attachment.client.call(wire.workspace.ApplyWorktree(session))
     tell(f"Applied {done.files} file(s).")
@@ -90,9 +82,9 @@ async def apply(place: Place, session_id: str | None, workspace: Path) -> None:
 @session_argument
 @workspace_option
 @daemon_command
-async def discard(place: Place, session_id: str | None, workspace: Path) -> None:
+async def discard(location: DaemonLocation, session_id: str | None, workspace: Path) -> None:
     """Remove it and its branch, with all their work."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         session = await _choose(attachment.client, workspace, session_id)
         await attachment.client.call(wire.workspace.DiscardWorktree(session))
     tell(f"Discarded. The session now works in {workspace}.")

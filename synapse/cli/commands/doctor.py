@@ -7,17 +7,12 @@ import click
 from msgspec import Struct
 
 from synapse import __version__
-from synapse.cli.attach import Place, attach
-from synapse.cli.command import (
-    FAILED,
-    daemon_command,
-    json_option,
-    print_json,
-    print_table,
-    project_of,
-    workspace_option,
-)
-from synapse.cli.terminal import printable, styled
+from synapse.cli.attach import DaemonLocation, attach
+from synapse.cli.command import FAILED, daemon_command
+from synapse.cli.lookup import project_of
+from synapse.cli.options import json_option, workspace_option
+from synapse.cli.render.results import print_json, print_table
+from synapse.cli.render.terminal import printable, styled
 from synapse.client import SynapseError, wire
 from synapse.contract.health import Health, Node, ResourceReport
 from synapse.models.providers import default_alias
@@ -37,20 +32,20 @@ class Report(Struct):
 @workspace_option
 @json_option
 @daemon_command
-async def doctor(place: Place, workspace: Path, as_json: bool) -> int:
+async def doctor(location: DaemonLocation, workspace: Path, as_json: bool) -> int:
     """Check the settings and the daemon. The exit status is 1 if anything is unavailable."""
     files = {"user settings": global_settings_path(), "project settings": workspace / PROJECT_FILE}
     report = Report(
         {
             "version": __version__,
             **{name: _place(path) for name, path in files.items()},
-            "state directory": str(place.state_dir.path),
-            "log": str(place.state_dir.log),
+            "state directory": str(location.state_dir.path),
+            "log": str(location.state_dir.log),
         }
     )
     settings = _read_settings(report, workspace, None)
     try:
-        async with attach(place) as attachment:
+        async with attach(location) as attachment:
             if settings and settings.ignored:
                 trust = await attachment.client.call(
                     wire.projects.GetTrust(await project_of(attachment.client, workspace))

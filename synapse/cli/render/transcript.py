@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from synapse.cli.figures import describe_fill, describe_usage
-from synapse.cli.terminal import printable, styled
+from synapse.cli.render.figures import describe_fill, describe_usage
+from synapse.cli.render.terminal import printable, styled
 from synapse.contract.history import Entry
 from synapse.contract.values import one_line
 from synapse.contract.wire.sessions import Item

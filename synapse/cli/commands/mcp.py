@@ -5,20 +5,22 @@ from pathlib import Path
 
 import click
 
-from synapse.cli.attach import Place, attach
-from synapse.cli.command import daemon_command, needing_extra, project_of, workspace_option
+from synapse.cli.attach import DaemonLocation, attach
+from synapse.cli.command import daemon_command, needing_extra
+from synapse.cli.lookup import project_of
+from synapse.cli.options import workspace_option
 
 
 @click.command()
 @workspace_option
 @click.option("--project", "project_id", metavar="ID", help="The project, for a credential that cannot look it up.")
 @daemon_command
-async def mcp(place: Place, workspace: Path, project_id: str | None) -> None:
+async def mcp(location: DaemonLocation, workspace: Path, project_id: str | None) -> None:
     """Serve a project's runs to another agent, as an MCP server on stdio."""
     with needing_extra("mcp"):
         from synapse.bridges.mcp_server import build_server
     logging.getLogger("synapse").propagate = False  # the SDK would copy a hosted daemon's log to stderr
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         client = attachment.client
         project_id = project_id or await project_of(client, workspace)
         await build_server(client, project_id).run_stdio_async()

@@ -5,9 +5,12 @@ from pathlib import Path
 import click
 import msgspec
 
-from synapse.cli.attach import Place, attach
-from synapse.cli.command import FAILED, daemon_command, project_of, workspace_option
-from synapse.cli.terminal import has_keyboard, printable, read_line, tell
+from synapse.cli.attach import DaemonLocation, attach
+from synapse.cli.command import FAILED, daemon_command
+from synapse.cli.keyboard import has_keyboard, read_line
+from synapse.cli.lookup import project_of
+from synapse.cli.options import workspace_option
+from synapse.cli.render.terminal import printable, tell
 from synapse.client import wire
 from synapse.contract.errors import SettingsError
 
@@ -17,9 +20,9 @@ from synapse.contract.errors import SettingsError
 @click.option("--revoke", is_flag=True, help="Stop trusting the project.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 @daemon_command
-async def trust(place: Place, workspace: Path, revoke: bool, yes: bool) -> int:
+async def trust(location: DaemonLocation, workspace: Path, revoke: bool, yes: bool) -> int:
     """Let the project's .synapse/config.toml take full effect, until it changes."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         client = attachment.client
         project_id = await project_of(client, workspace)
         if revoke:

@@ -8,17 +8,14 @@ from typing import Any, BinaryIO
 import click
 import trio
 
-from synapse.cli.attach import Place, attach
-from synapse.cli.command import (
-    choose_session,
-    daemon_command,
-    print_json,
-    valid_text,
-    workspace_option,
-)
+from synapse.cli.attach import DaemonLocation, attach
+from synapse.cli.command import daemon_command
 from synapse.cli.follow import see_through
-from synapse.cli.options import as_fields, plan_options
-from synapse.cli.terminal import tell
+from synapse.cli.lookup import choose_session
+from synapse.cli.options import valid_text, workspace_option
+from synapse.cli.render.results import print_json
+from synapse.cli.render.terminal import tell
+from synapse.cli.run_options import as_fields, run_options
 from synapse.contract.images import MAX_IMAGE_BYTES
 from synapse.contract.values import json_size, one_line
 from synapse.contract.wire.turns import MAX_IMAGES, MAX_PROMPT_BYTES, SubmitTurn
@@ -30,14 +27,14 @@ from synapse.tasks import open_background
 @workspace_option
 @click.option("--session", "session_id", metavar="ID", help="Go on in this session.")
 @click.option("-c", "--continue", "latest", is_flag=True, help="Go on in the project's latest session.")
-@plan_options
+@run_options
 @click.option("--image", "images", multiple=True, type=click.File("rb"), help="Show the model this picture.")
 @click.option("--compact", is_flag=True, help="Only summarise the session so far, with PROMPT as the focus.")
 @click.option("-d", "--detach", is_flag=True, help="Print the run's id and leave. This needs a running daemon.")
 @click.option("--json", "as_json", is_flag=True, help="Print the turn's events, one a line.")
 @daemon_command
 async def run(
-    place: Place,
+    location: DaemonLocation,
     prompt: tuple[str, ...],
     workspace: Path,
     session_id: str | None,
@@ -61,7 +58,7 @@ async def run(
     text = await _read_prompt(" ".join(prompt) or "Summarise the conversation so far." * compact)
     pictures = [(each.read(MAX_IMAGE_BYTES + 1), valid_text(os.path.basename(each.name))) for each in images]
     fields = as_fields(options | {"title": one_line(text.lstrip(), 80)})
-    async with attach(place, may_host=not detach) as attachment:
+    async with attach(location, may_host=not detach) as attachment:
         client = attachment.client
         session = await choose_session(client, workspace, session_id, latest)
         attached = [await client.attach(session, *picture) for picture in pictures]

@@ -3,9 +3,9 @@
 import click
 import trio
 
-from synapse.cli.attach import Place
+from synapse.cli.attach import DaemonLocation
 from synapse.cli.command import daemon_command, needing_extra
-from synapse.cli.terminal import tell
+from synapse.cli.render.terminal import tell
 from synapse.contract.errors import SettingsError
 from synapse.settings import DATABASE_VARIABLE, database_url
 from synapse.statedir import resolved_catalog_path
@@ -13,7 +13,7 @@ from synapse.statedir import resolved_catalog_path
 
 @click.command()
 @daemon_command
-async def migrate(place: Place) -> None:
+async def migrate(location: DaemonLocation) -> None:
     """Copy the local store into the empty PostgreSQL database that SYNAPSE_DATABASE_URL names."""
     with needing_extra("postgres"):
         from synapse.store.postgres.moving import copy_store
@@ -21,8 +21,8 @@ async def migrate(place: Place) -> None:
     from synapse.runtime.daemon.private_files import load_node_name
     from synapse.store.store import open_database
 
-    state, source = place.state_dir, resolved_catalog_path(place.state_dir)
-    if place.url or not database_url():
+    state, source = location.state_dir, resolved_catalog_path(location.state_dir)
+    if location.url or not database_url():
         raise click.UsageError(f"Run this on the daemon's own machine, with {DATABASE_VARIABLE} set.")
     if not source.exists():
         raise SettingsError(f"there is no local store at {source}")

@@ -3,9 +3,12 @@
 import click
 
 from synapse.cli import approvals
-from synapse.cli.attach import Place, attach
-from synapse.cli.command import ListByDefault, daemon_command, json_option, print_json, valid_text
-from synapse.cli.terminal import has_keyboard, printable, styled, tell
+from synapse.cli.attach import DaemonLocation, attach
+from synapse.cli.command import ListByDefault, daemon_command
+from synapse.cli.keyboard import has_keyboard
+from synapse.cli.options import json_option, valid_text
+from synapse.cli.render.results import print_json
+from synapse.cli.render.terminal import printable, styled, tell
 from synapse.client import Client, ServiceError, wire
 from synapse.contract.events import Decision
 from synapse.contract.values import clip_bytes, one_line
@@ -23,9 +26,9 @@ def inbox() -> None:
 @inbox.command("list")
 @json_option
 @daemon_command
-async def list_(place: Place, as_json: bool) -> None:
+async def list_(location: DaemonLocation, as_json: bool) -> None:
     """List them, oldest first."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         items = await _all(attachment.client)
     if as_json:
         print_json(items)
@@ -40,11 +43,11 @@ async def list_(place: Place, as_json: bool) -> None:
 
 @inbox.command()
 @daemon_command
-async def review(place: Place) -> None:
+async def review(location: DaemonLocation) -> None:
     """Go through them at the terminal, with each one's diff."""
     if not has_keyboard():
         raise ServiceError("invalid_request", "there is no terminal to ask on; use `allow` or `deny`")
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         for item in await _all(attachment.client):
             tell(f"\n{_heading(item)}", bold=True)
             try:
@@ -57,24 +60,24 @@ async def review(place: Place) -> None:
 @question_argument
 @click.option("--always", is_flag=True, help="Also whenever the project asks the same again.")
 @daemon_command
-async def allow(place: Place, name: str, always: bool) -> None:
+async def allow(location: DaemonLocation, name: str, always: bool) -> None:
     """Allow all that one run asks."""
-    await _answer_all(place, name, Decision("allow_always" if always else "allow_once"))
+    await _answer_all(location, name, Decision("allow_always" if always else "allow_once"))
 
 
 @inbox.command()
 @question_argument
 @click.argument("message", nargs=-1)
 @daemon_command
-async def deny(place: Place, name: str, message: tuple[str, ...]) -> None:
+async def deny(location: DaemonLocation, name: str, message: tuple[str, ...]) -> None:
     """Decline all that one run asks. MESSAGE goes to the model."""
     text = clip_bytes(valid_text(" ".join(message)), MAX_DECISION_MESSAGE_BYTES)
-    await _answer_all(place, name, Decision("reject_once", text or None))
+    await _answer_all(location, name, Decision("reject_once", text or None))
 
 
-async def _answer_all(place: Place, name: str, decision: Decision) -> None:
+async def _answer_all(location: DaemonLocation, name: str, decision: Decision) -> None:
     prefix, _, number = name.partition(".")
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         items = await _all(attachment.client)
         found = [each for each in items if each.run.run_id.startswith(prefix) and number in ("", str(each.question))]
         if len(found) != 1 or not prefix:

@@ -4,8 +4,8 @@ import sys
 
 import msgspec
 
-from synapse.cli.figures import describe_failure, describe_fill, describe_usage
-from synapse.cli.terminal import show_diff, tell, write_output
+from synapse.cli.render.figures import describe_failure, describe_fill, describe_usage
+from synapse.cli.render.terminal import show_diff, tell, write_output
 from synapse.contract import events
 from synapse.contract.values import clip, one_line
 

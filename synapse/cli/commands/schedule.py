@@ -7,20 +7,13 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from synapse.cli.attach import Place, attach
-from synapse.cli.command import (
-    ListByDefault,
-    daemon_command,
-    duration,
-    json_option,
-    print_json,
-    print_table,
-    project_of,
-    valid_text,
-    workspace_option,
-)
-from synapse.cli.options import as_fields, plan_options
-from synapse.cli.terminal import printable, tell
+from synapse.cli.attach import DaemonLocation, attach
+from synapse.cli.command import ListByDefault, daemon_command
+from synapse.cli.lookup import project_of
+from synapse.cli.options import duration, json_option, valid_text, workspace_option
+from synapse.cli.render.results import print_json, print_table
+from synapse.cli.render.terminal import printable, tell
+from synapse.cli.run_options import as_fields, run_options
 from synapse.client import Client, ServiceError
 from synapse.contract.wire import unattended as wire
 from synapse.contract.wire.runs import StartRun
@@ -41,10 +34,16 @@ def schedule() -> None:
 @workspace_option
 @click.option("--tz", "zone", metavar="ZONE", help="Such as Europe/Berlin.  [default: this machine's]")
 @click.option("--late", type=duration, default="6h", show_default=True, help="How late a missed slot may still start.")
-@plan_options
+@run_options
 @daemon_command
 async def add(
-    place: Place, cron: str, prompt: tuple[str, ...], workspace: Path, zone: str | None, late: float, **options: Any
+    location: DaemonLocation,
+    cron: str,
+    prompt: tuple[str, ...],
+    workspace: Path,
+    zone: str | None,
+    late: float,
+    **options: Any,
 ) -> None:
     """Start a run at each time that CRON names, such as "30 2 * * 1-5", and print the schedule's id."""
     import tzlocal
@@ -52,7 +51,7 @@ async def add(
     fields, zone = as_fields(options), zone or tzlocal.get_localzone_name() or "UTC"
     if not (text := valid_text(" ".join(prompt)).strip()):
         raise click.UsageError("Give a prompt.")
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         run = StartRun(await project_of(attachment.client, workspace), text, **fields)
         added = await attachment.client.call(wire.AddSchedule(valid_text(cron), valid_text(zone), run, late))
     click.echo(added.schedule_id)
@@ -64,9 +63,9 @@ async def add(
 @schedule.command("list")
 @json_option
 @daemon_command
-async def list_(place: Place, as_json: bool) -> None:
+async def list_(location: DaemonLocation, as_json: bool) -> None:
     """List the schedules of all projects, with their next times and what came of their latest slot."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         found = await _all(attachment.client)
     if as_json:
         print_json(found)
@@ -79,9 +78,9 @@ async def list_(place: Place, as_json: bool) -> None:
 @schedule.command()
 @schedule_argument
 @daemon_command
-async def pause(place: Place, schedule_id: str) -> None:
+async def pause(location: DaemonLocation, schedule_id: str) -> None:
     """Let its slots pass."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         await attachment.client.call(wire.PauseSchedule(*await _find(attachment.client, schedule_id)))
     tell("Paused.")
 
@@ -89,9 +88,9 @@ async def pause(place: Place, schedule_id: str) -> None:
 @schedule.command()
 @schedule_argument
 @daemon_command
-async def resume(place: Place, schedule_id: str) -> None:
+async def resume(location: DaemonLocation, schedule_id: str) -> None:
     """Go on from its next slot."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         found = await attachment.client.call(
             wire.PauseSchedule(*await _find(attachment.client, schedule_id), paused=False)
         )
@@ -101,9 +100,9 @@ async def resume(place: Place, schedule_id: str) -> None:
 @schedule.command()
 @schedule_argument
 @daemon_command
-async def run(place: Place, schedule_id: str) -> None:
+async def run(location: DaemonLocation, schedule_id: str) -> None:
     """Start its run now, and print that run's id."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         slot = await attachment.client.call(wire.RunSchedule(*await _find(attachment.client, schedule_id)))
         click.echo(slot.run_id)
 
@@ -111,9 +110,9 @@ async def run(place: Place, schedule_id: str) -> None:
 @schedule.command()
 @schedule_argument
 @daemon_command
-async def remove(place: Place, schedule_id: str) -> None:
+async def remove(location: DaemonLocation, schedule_id: str) -> None:
     """Remove it. Its sessions stay."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         await attachment.client.call(wire.RemoveSchedule(*await _find(attachment.client, schedule_id)))
     tell("Removed.")
 

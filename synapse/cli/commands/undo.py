@@ -6,18 +6,12 @@ from pathlib import Path
 
 import click
 
-from synapse.cli.attach import Place, attach
-from synapse.cli.command import (
-    FAILED,
-    daemon_command,
-    find_session,
-    json_option,
-    print_json,
-    project_of,
-    valid_text,
-    workspace_option,
-)
-from synapse.cli.terminal import printable, tell
+from synapse.cli.attach import DaemonLocation, attach
+from synapse.cli.command import FAILED, daemon_command
+from synapse.cli.lookup import find_session, project_of
+from synapse.cli.options import json_option, valid_text, workspace_option
+from synapse.cli.render.results import print_json
+from synapse.cli.render.terminal import printable, tell
 from synapse.client import wire
 
 
@@ -32,7 +26,7 @@ from synapse.client import wire
 @json_option
 @daemon_command
 async def undo(
-    place: Place,
+    location: DaemonLocation,
     run_id: str,
     workspace: Path,
     session_id: str | None,
@@ -49,7 +43,7 @@ async def undo(
     if not path and not re.fullmatch("[0-9a-f]*", run_id):  # a file's name, where a run's id could stand
         run_id, path = "", run_id
     path = path and valid_text(os.path.normpath(path))
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         client = attachment.client
         session = None if session_id is None else (await find_session(client, workspace, session_id))[0]
         project_id = "" if session else await project_of(client, workspace)

@@ -5,22 +5,14 @@ from pathlib import Path
 
 import click
 
-from synapse.cli.attach import Place, attach
-from synapse.cli.command import (
-    ListByDefault,
-    all_sessions,
-    daemon_command,
-    find_session,
-    json_option,
-    print_json,
-    print_table,
-    project_of,
-    valid_text,
-    workspace_option,
-)
-from synapse.cli.figures import describe_cost
-from synapse.cli.terminal import printable, tell, write_output
-from synapse.cli.transcript import as_markdown, as_text
+from synapse.cli.attach import DaemonLocation, attach
+from synapse.cli.command import ListByDefault, daemon_command
+from synapse.cli.lookup import all_sessions, find_session, project_of
+from synapse.cli.options import json_option, valid_text, workspace_option
+from synapse.cli.render.figures import describe_cost
+from synapse.cli.render.results import print_json, print_table
+from synapse.cli.render.terminal import printable, tell, write_output
+from synapse.cli.render.transcript import as_markdown, as_text
 from synapse.client import Client, SessionRef, events, wire
 from synapse.contract.history import Entry, fold_turn
 from synapse.contract.values import one_line
@@ -37,9 +29,9 @@ def sessions() -> None:
 @click.option("--limit", default=50, show_default=True, type=click.IntRange(1, 100_000), help="The most to list.")
 @json_option
 @daemon_command
-async def list_(place: Place, workspace: Path, search: str, limit: int, as_json: bool) -> None:
+async def list_(location: DaemonLocation, workspace: Path, search: str, limit: int, as_json: bool) -> None:
     """List sessions, latest first."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         project_id = await project_of(attachment.client, workspace)
         found = await all_sessions(attachment.client, project_id, valid_text(search), limit + 1)
     items = found[:limit]
@@ -58,9 +50,9 @@ async def list_(place: Place, workspace: Path, search: str, limit: int, as_json:
 @workspace_option
 @json_option
 @daemon_command
-async def show(place: Place, session_id: str, workspace: Path, as_json: bool) -> None:
+async def show(location: DaemonLocation, session_id: str, workspace: Path, as_json: bool) -> None:
     """Show a session's conversation, with one line for each tool call."""
-    item, turns = await _load(place, workspace, session_id)
+    item, turns = await _load(location, workspace, session_id)
     if as_json:
         print_json({"session": item, "turns": turns})
     else:
@@ -73,9 +65,9 @@ async def show(place: Place, session_id: str, workspace: Path, as_json: bool) ->
 @click.option("--format", "form", type=click.Choice(["markdown", "json"]), default="markdown", show_default=True)
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @daemon_command
-async def export(place: Place, session_id: str, workspace: Path, form: str, as_json: bool) -> None:
+async def export(location: DaemonLocation, session_id: str, workspace: Path, form: str, as_json: bool) -> None:
     """Print a whole session, with every tool call and its output."""
-    item, turns = await _load(place, workspace, session_id)
+    item, turns = await _load(location, workspace, session_id)
     if as_json or form == "json":
         print_json({"session": item, "turns": turns})
     else:
@@ -86,9 +78,9 @@ async def export(place: Place, session_id: str, workspace: Path, form: str, as_j
 @click.argument("session_id", metavar="ID")
 @workspace_option
 @daemon_command
-async def delete(place: Place, session_id: str, workspace: Path) -> None:
+async def delete(location: DaemonLocation, session_id: str, workspace: Path) -> None:
     """Erase a session and its history. Files in the workspace stay as they are."""
-    async with attach(place) as attachment:
+    async with attach(location) as attachment:
         session, item = await find_session(attachment.client, workspace, session_id)
         await attachment.client.call(wire.sessions.DeleteSession(session))
     tell(f"Deleted {item.thread_id}: {item.title}")
@@ -107,8 +99,10 @@ def _row(item: wire.sessions.Item) -> tuple[str, ...]:
     return tuple(printable(one_line(cell, 256)) for cell in cells)
 
 
-async def _load(place: Place, workspace: Path, session_id: str) -> tuple[wire.sessions.Item, list[list[Entry]]]:
-    async with attach(place) as attachment:
+async def _load(
+    location: DaemonLocation, workspace: Path, session_id: str
+) -> tuple[wire.sessions.Item, list[list[Entry]]]:
+    async with attach(location) as attachment:
         session, item = await find_session(attachment.client, workspace, session_id)
         return item, await _all_turns(attachment.client, session)
 

@@ -1,0 +1,1 @@
+"""What turns events, results and figures into text for a terminal."""
