@@ -40,7 +40,7 @@ for _name in ("mcp", "client", "httpx2"):  # their records may quote what a serv
     logging.getLogger(_name).propagate = False
 
 
-class _Connection:
+class _SdkConnection:
     def __init__(self, client: Client, timeout_s: float, lost: trio.Event) -> None:
         self._client, self._timeout_s, self.lost = client, timeout_s, lost
 
@@ -83,7 +83,7 @@ class _Connection:
 
 
 @asynccontextmanager
-async def connect(supervisor: Supervisor, settings: McpServer) -> AsyncIterator[_Connection]:
+async def connect(supervisor: Supervisor, settings: McpServer) -> AsyncIterator[_SdkConnection]:
     lost = trio.Event()
     async with AsyncExitStack() as stack:
         transport: Any
@@ -98,7 +98,7 @@ async def connect(supervisor: Supervisor, settings: McpServer) -> AsyncIterator[
         else:
             transport = _over_pipes(await stack.enter_async_context(supervisor.spawn(_launch(settings))), lost)
         client = Client(transport, client_info=mcp_types.Implementation(name="synapse", version=__version__))
-        yield _Connection(await stack.enter_async_context(client), settings.timeout_s, lost)
+        yield _SdkConnection(await stack.enter_async_context(client), settings.timeout_s, lost)
 
 
 async def _check_login(response: httpx2.Response) -> None:

@@ -36,7 +36,7 @@ class Answer:
     failed: bool
 
 
-class Connection(Protocol):
+class McpConnection(Protocol):
     lost: trio.Event
 
     async def tools(self) -> list[RemoteTool]: ...
@@ -47,7 +47,7 @@ class Connection(Protocol):
 @dataclass
 class _Server:
     name: str
-    connection: Connection | None = None
+    connection: McpConnection | None = None
     settled: trio.Event = field(default_factory=trio.Event)  # it has started, or failed to
     life: trio.CancelScope = field(default_factory=trio.CancelScope)
     users: int = 0
@@ -61,7 +61,7 @@ class McpPool:
         self._failures: dict[str, str] = {}  # by name
 
     @asynccontextmanager
-    async def using(self, project_id: str, name: str, settings: McpServer) -> AsyncIterator[Connection]:
+    async def using(self, project_id: str, name: str, settings: McpServer) -> AsyncIterator[McpConnection]:
         key = project_id, name, msgspec.json.encode(settings)
         server = self._servers.get(key)
         if not server or server.life.cancel_called or (server.connection and server.connection.lost.is_set()):

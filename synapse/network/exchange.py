@@ -20,7 +20,7 @@ MAX_HEAD_BYTES = 100 * 1024
 SMALL_BODY_BYTES = 32 * 1024  # the system takes this much at once
 
 
-class Connection:
+class HttpConnection:
     def __init__(self, socket: PacedSocket) -> None:
         self.socket = socket
         self._stream: trio.abc.Stream = socket
@@ -70,7 +70,7 @@ class Connection:
 class Response:
     """Iterate over it for its body."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: HttpConnection) -> None:
         self._connection, self._parts = connection, list[bytes]()
         self.status = self._without_body = 0  # the bytes read since the latest part
         self.headers: dict[str, str] = {}  # with names in lower case

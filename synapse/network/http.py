@@ -14,7 +14,7 @@ import trio
 
 from synapse import __version__
 from synapse.contract.errors import NetworkError
-from synapse.network.exchange import Connection, Response
+from synapse.network.exchange import HttpConnection, Response
 from synapse.network.pacing import PacedSocket, Pacer
 
 CONNECT_TIMEOUT_S = 15
@@ -27,7 +27,7 @@ _PORTS = {"http": 80, "https": 443}
 class Http:
     def __init__(self) -> None:
         self._pacer = Pacer()
-        self._idle: defaultdict[tuple[str, str], list[Connection]] = defaultdict(list)  # the latest last
+        self._idle: defaultdict[tuple[str, str], list[HttpConnection]] = defaultdict(list)  # the latest last
         self._has_proxies = any(name.lower().endswith("_proxy") for name in os.environ)
 
     @asynccontextmanager
@@ -66,7 +66,7 @@ class Http:
             if not idle:
                 del self._idle[server]
 
-    def _reuse(self, server: tuple[str, str]) -> Connection | None:
+    def _reuse(self, server: tuple[str, str]) -> HttpConnection | None:
         self.close_idle(IDLE_CONNECTION_S)
         while idle := self._idle.get(server):
             if (connection := idle.pop()).socket.is_quiet():
@@ -74,12 +74,12 @@ class Http:
             connection.socket.close()
         return None
 
-    async def _connect(self, server: SplitResult, proxy: SplitResult | None) -> Connection:
+    async def _connect(self, server: SplitResult, proxy: SplitResult | None) -> HttpConnection:
         first, connection = proxy or server, None
         try:
             with trio.fail_after(CONNECT_TIMEOUT_S):
                 connected = await trio.open_tcp_stream(first.hostname or "", first.port or _PORTS[first.scheme])
-                connection = Connection(PacedSocket(connected, self._pacer))
+                connection = HttpConnection(PacedSocket(connected, self._pacer))
                 await self._secure(connection, first)
                 if proxy and server.scheme == "https":
                     await _tunnel(connection, server, proxy)
@@ -96,7 +96,7 @@ class Http:
                 raise NetworkError(str(error)) from None
             raise
 
-    async def _secure(self, connection: Connection, server: SplitResult) -> None:
+    async def _secure(self, connection: HttpConnection, server: SplitResult) -> None:
         if server.scheme == "https":
             try:
                 context = await trio.to_thread.run_sync(lambda: self._tls)
@@ -114,7 +114,7 @@ class Http:
         return ssl.create_default_context(cafile=named)
 
 
-async def _tunnel(connection: Connection, server: SplitResult, proxy: SplitResult) -> None:
+async def _tunnel(connection: HttpConnection, server: SplitResult, proxy: SplitResult) -> None:
     address = server.netloc if server.port else f"{server.netloc}:443"
     response = await connection.request("CONNECT", address, {"Host": address, **_proxy_password(proxy)})
     response.close()

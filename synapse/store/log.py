@@ -15,7 +15,7 @@ from synapse.store.database import Database, Statement
 from synapse.store.tables import sessions as session_table
 from synapse.store.tables.rows import INSERT_EVENT, SessionRow, save_runs, save_session
 from synapse.store.tables.sessions import EVENT_OVERHEAD, StoredSession
-from synapse.store.writer import Writer
+from synapse.store.writer import StoreWriter
 from synapse.tasks import Signal
 
 TAIL_BYTES = 16 * 1024  # beyond the latest commit; a reader further behind than this reads the store
@@ -92,7 +92,7 @@ class SessionLog(StoredLog):
     def __init__(
         self,
         database: Database,
-        writer: Writer,
+        writer: StoreWriter,
         announcer: Announcer,
         stored: StoredSession,
         on_break: Callable[[], None],

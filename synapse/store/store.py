@@ -19,7 +19,7 @@ from synapse.store.log import Announcer, SessionLog
 from synapse.store.sqlite.database import back_up, open_database
 from synapse.store.tables.rows import INSERT_EVENT, ProjectRow, SessionRow, save_runs, save_session, to_column
 from synapse.store.tables.sessions import StoredSession
-from synapse.store.writer import Writer
+from synapse.store.writer import StoreWriter
 from synapse.tasks import open_background
 
 __all__ = ["NewerSchema", "Reader", "Store", "back_up", "digest", "open_database", "open_store"]
@@ -42,7 +42,7 @@ def digest(*parts: str) -> str:
 
 
 class Store:
-    def __init__(self, database: Database, writer: Writer) -> None:
+    def __init__(self, database: Database, writer: StoreWriter) -> None:
         self.database, self._writer = database, writer
         self.announcer = Announcer()
 
@@ -176,7 +176,7 @@ class Store:
 @asynccontextmanager
 async def open_store(database: Database) -> AsyncIterator[Store]:
     async with open_background() as background:
-        writer = Writer(database)
+        writer = StoreWriter(database)
         background.start_soon(writer.run)
         store = Store(database, writer)
         yield store

@@ -41,7 +41,7 @@ class _Group:
         self.done.set()
 
 
-class Writer:
+class StoreWriter:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._next = _Group()

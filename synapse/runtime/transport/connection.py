@@ -34,7 +34,7 @@ async def close_websocket(send: Send, code: CloseCode) -> None:
         await send({"type": "websocket.close", "code": code})
 
 
-class Connection:
+class WebSocketConnection:
     def __init__(
         self, service: AgentRuntimeService, caller: Principal, receive: Receive, send: Send, send_texts: SendTexts
     ) -> None:

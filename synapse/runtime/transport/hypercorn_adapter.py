@@ -44,7 +44,7 @@ async def _discard(message: object) -> None:
     pass
 
 
-class _Connection(TCPServer):
+class _AcceptedSocket(TCPServer):
     """Hypercorn shields its writes, so a client that stops reading would hang it for good.
 
     Here a write only appends to a buffer, which one cancellable task sends. That also makes a send safe to
@@ -52,7 +52,7 @@ class _Connection(TCPServer):
     """
 
     def __init__(
-        self, app: App, config: Config, context: WorkerContext, stream: Any, strangers: "dict[_Connection, None]"
+        self, app: App, config: Config, context: WorkerContext, stream: Any, strangers: "dict[_AcceptedSocket, None]"
     ) -> None:
         super().__init__(self._call_app, config, context, LifespanState(), stream)  # type: ignore[arg-type]
         self._asgi, self._strangers = app, strangers
@@ -197,7 +197,7 @@ async def serve(
 ) -> AsyncIterator[None]:
     config, context, ended = _make_config(), WorkerContext(None), Signal()
     connections = 0
-    strangers: dict[_Connection, None] = {}  # oldest first
+    strangers: dict[_AcceptedSocket, None] = {}  # oldest first
 
     async def handle(accepted: trio.SocketStream) -> None:
         nonlocal connections
@@ -209,7 +209,7 @@ async def serve(
         stream = trio.SSLStream(accepted, tls, server_side=True, https_compatible=True) if tls else accepted
         connections += 1
         try:
-            await _Connection(app, config, context, stream, strangers).serve()
+            await _AcceptedSocket(app, config, context, stream, strangers).serve()
         finally:
             connections -= 1
             ended.notify()

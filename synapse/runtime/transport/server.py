@@ -18,7 +18,7 @@ from synapse.contract.wire.console import TICKET_PREFIX
 from synapse.runtime.transport import hypercorn_adapter
 from synapse.runtime.transport.api import HttpApi, refuse
 from synapse.runtime.transport.asgi import Exchange, Receive, Scope, Send, header_values
-from synapse.runtime.transport.connection import Connection, close_websocket
+from synapse.runtime.transport.connection import WebSocketConnection, close_websocket
 from synapse.runtime.transport.pages import Site
 from synapse.runtime.transport.routes import PREFIX
 
@@ -47,7 +47,7 @@ class RuntimeWebSocketServer:
     ) -> None:
         self._service, self._hosts, self._limits = service, {host.lower() for host in hosts}, limits
         self._api = HttpApi(service, limits.requests, limits.streams)
-        self._connections: set[Connection] = set()
+        self._connections: set[WebSocketConnection] = set()
         self._sites, self._stopping = sites, False
 
     @asynccontextmanager
@@ -112,7 +112,7 @@ class RuntimeWebSocketServer:
             await close_websocket(send, CloseCode.SHUTDOWN if caller else CloseCode.REFUSED)
             return
         log.info("%s connected from %s", caller.subject, scope["client"])
-        connection = Connection(self._service, caller, receive, send, scope[hypercorn_adapter.SEND_TEXTS])
+        connection = WebSocketConnection(self._service, caller, receive, send, scope[hypercorn_adapter.SEND_TEXTS])
         self._connections.add(connection)
         try:
             async with self._service.connected(caller, lambda: connection.close(CloseCode.REFUSED)):

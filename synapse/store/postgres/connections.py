@@ -53,7 +53,7 @@ class _Sum(Loader):
         return int(bytes(data))
 
 
-class Connection:
+class PostgresConnection:
     def __init__(self, parameters: dict[str, Any]) -> None:
         self.raw = psycopg.connect(**parameters, autocommit=True, prepare_threshold=None)
         self.socket = socket.socket(fileno=socket.dup(self.raw.fileno()))  # for another thread to shut down
@@ -103,13 +103,13 @@ class Pool:
             self._parameters: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | _REQUIRED
         except psycopg.Error:  # its message would quote the password
             raise StoreError("SYNAPSE_DATABASE_URL is no PostgreSQL URL, such as postgresql://user@host/name") from None
-        self._idle: list[Connection] = []
-        self._all: set[Connection] = set()
+        self._idle: list[PostgresConnection] = []
+        self._all: set[PostgresConnection] = set()
         self._is_closed = False
         self.description = ""
 
     @contextmanager
-    def connection(self) -> Iterator[Connection]:
+    def connection(self) -> Iterator[PostgresConnection]:
         with translated():
             connection = self.take()
             try:
@@ -121,10 +121,10 @@ class Pool:
         if self._is_closed:
             self.close()
 
-    def take(self) -> Connection:
+    def take(self) -> PostgresConnection:
         with suppress(IndexError):
             return self._idle.pop()
-        self._all.add(connection := Connection(self._parameters))
+        self._all.add(connection := PostgresConnection(self._parameters))
         try:
             info = connection.raw.info
             if (version := info.server_version // 10_000) < OLDEST_SERVER:
@@ -140,7 +140,7 @@ class Pool:
         )
         return connection
 
-    def discard(self, connection: Connection) -> None:
+    def discard(self, connection: PostgresConnection) -> None:
         self._all.discard(connection)
         connection.raw.close()
         connection.socket.close()

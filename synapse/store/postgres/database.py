@@ -12,7 +12,7 @@ from synapse.contract.errors import Outage, StoreError
 from synapse.contract.health import Health
 from synapse.store.database import NewerSchema, Reader, Statement, T, Topic, joined
 from synapse.store.migrations import MIGRATIONS
-from synapse.store.postgres.connections import Connection, Disconnected, Pool, translated
+from synapse.store.postgres.connections import Disconnected, Pool, PostgresConnection, translated
 
 READERS = 4
 RETRY_S = 0.1
@@ -71,7 +71,7 @@ class Postgres:
             self.on_fence()
 
     async def read(self, query: Callable[[Reader], T]) -> T:
-        def work(connection: Connection) -> T:
+        def work(connection: PostgresConnection) -> T:
             with connection.snapshot():
                 return query(connection)
 
@@ -86,7 +86,7 @@ class Postgres:
         for start in range(0, len(names), TOPICS_AT_ONCE):
             steps.append(("NOTIFY synapse, ?", [" ".join(names[start : start + TOPICS_AT_ONCE])]))
 
-        def work(connection: Connection) -> None:
+        def work(connection: PostgresConnection) -> None:
             try:
                 connection.run(TAKE_TURN, *(connection.written_out(*step) for step in steps))
             except psycopg.errors.DivisionByZero:
@@ -115,7 +115,7 @@ class Postgres:
     async def listen(self, on_topics: Callable[[list[str]], None]) -> None:
         """For as long as it is not cancelled. Notifications are lost while it has no connection."""
 
-        def subscribe() -> Connection:
+        def subscribe() -> PostgresConnection:
             connection = self._pool.take()
             try:
                 connection.run(b"LISTEN synapse")
@@ -138,7 +138,7 @@ class Postgres:
                     self._pool.discard(connection)
             await trio.sleep(RETRY_S)
 
-    async def _persistently(self, work: Callable[[Connection], T], limiter: trio.CapacityLimiter) -> T:
+    async def _persistently(self, work: Callable[[PostgresConnection], T], limiter: trio.CapacityLimiter) -> T:
         """A failover that is over within the lease disturbs no run."""
         node_id, has_failed = self.node_id, False
         while not self.fenced and self.node_id == node_id:
@@ -148,7 +148,7 @@ class Postgres:
             has_failed = True
         raise Outage(str(self.fenced or "this node lost its lease"))
 
-    async def _once(self, work: Callable[[Connection], T], limiter: trio.CapacityLimiter) -> T:
+    async def _once(self, work: Callable[[PostgresConnection], T], limiter: trio.CapacityLimiter) -> T:
         is_connected = False
 
         def run() -> T:
@@ -169,12 +169,12 @@ class Postgres:
         self.outage = self.fenced
 
 
-def _version(connection: Connection) -> int:
+def _version(connection: PostgresConnection) -> int:
     [(exists,)] = connection.run(b"SELECT to_regclass('migrations') IS NOT NULL")
     return int(connection.run(b"SELECT COUNT(*) FROM migrations")[0][0]) if exists else 0
 
 
-def migrate(connection: Connection, migrations: Sequence[Sequence[str]]) -> None:
+def migrate(connection: PostgresConnection, migrations: Sequence[Sequence[str]]) -> None:
     """Within a transaction that has its turn, so that nodes which start together do it once."""
     connection.run(b"CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY)")
     if (version := _version(connection)) > len(migrations):

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from synapse.client import events, wire
-from synapse.store.postgres.connections import Connection, Disconnected
+from synapse.store.postgres.connections import Disconnected, PostgresConnection
 from tests.harness.cluster import as_node
 from tests.harness.http import open_api
 from tests.harness.postgres import run_postgres
@@ -73,8 +73,8 @@ async def test_a_commit_whose_answer_is_lost_happens_once(a, monkeypatch, got_th
             raise Disconnected("cut")
         return real(self, *statements)
 
-    real, lost = Connection.run, []
-    monkeypatch.setattr(Connection, "run", run)
+    real, lost = PostgresConnection.run, []
+    monkeypatch.setattr(PostgresConnection, "run", run)
     async with a.daemon(), open_talk(a) as talk:
         ending = await talk.turn()
         assert (len(lost), "turn_resumed" in talk.kinds()) == (1, False)
