@@ -13,6 +13,9 @@ T = TypeVar("T")
 Statement = tuple[str, Sequence[Sequence[object]]]  # SQL, and the rows of parameters to run it with
 Topic = int | str  # what a commit changed, for the other nodes: a session's id, or a name
 
+MEMBERS = "members"
+PROJECTS = "projects"
+
 ROWS_AT_ONCE = 32
 
 

@@ -13,7 +13,8 @@ from synapse.contract.errors import Outage, ServiceError, StoreError
 from synapse.contract.values import new_id
 from synapse.runtime.placement import Elsewhere
 from synapse.store.cluster.following import Followers
-from synapse.store.cluster.nodes import MEMBERS, Leases
+from synapse.store.cluster.nodes import Leases
+from synapse.store.database import MEMBERS
 from synapse.store.postgres.database import RETRY_S, Postgres
 from synapse.store.store import Store
 

@@ -19,7 +19,8 @@ from synapse.runtime.cluster.relay import Relay
 from synapse.runtime.placement import Claim, Elsewhere, Perform, Placement
 from synapse.settings import project_file_as_json
 from synapse.store.cluster import nodes
-from synapse.store.cluster.nodes import PROJECTS, ClusterTables, Member, Whereabouts
+from synapse.store.cluster.nodes import ClusterTables, Member, Whereabouts
+from synapse.store.database import MEMBERS, PROJECTS
 from synapse.store.log import StoredLog
 from synapse.store.postgres.database import Postgres
 from synapse.store.store import Store
@@ -152,7 +153,7 @@ class ClusterNode(Placement):
     def pass_on(self, claim: Claim, member: Member) -> None:
         """Right after its release."""
         self._tables.claim(*claim, member.id)
-        self._store.wake(nodes.MEMBERS)
+        self._store.wake(MEMBERS)
         member.node.runs += 1
 
     def _choose(self, project_id: str, found: Whereabouts) -> str:

@@ -19,7 +19,8 @@ from synapse.contract.wire.request import AnyRequest, result_type
 from synapse.runtime.cluster.membership import CALLS, Membership
 from synapse.runtime.placement import Elsewhere, Perform
 from synapse.store.cluster import nodes
-from synapse.store.cluster.nodes import MEMBERS, ClusterTables
+from synapse.store.cluster.nodes import ClusterTables
+from synapse.store.database import MEMBERS
 from synapse.store.store import Store
 from synapse.tasks import Signal
 

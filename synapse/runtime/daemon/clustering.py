@@ -14,7 +14,7 @@ from synapse.runtime.placement import Placement
 from synapse.runtime.service.gate import AccessControlledAgentRuntimeService
 from synapse.runtime.service.keyring import CREDENTIALS, Keyring
 from synapse.runtime.sessions.router import RuntimeManagerRouter
-from synapse.store.cluster.nodes import MEMBERS, PROJECTS
+from synapse.store.database import MEMBERS, PROJECTS
 from synapse.store.postgres.database import Postgres, open_postgres
 from synapse.store.store import Store
 from synapse.tasks import open_background

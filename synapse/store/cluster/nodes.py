@@ -7,12 +7,10 @@ from msgspec import Struct
 from synapse import __version__
 from synapse.contract.health import Node
 from synapse.contract.values import is_id
-from synapse.store.database import Reader
+from synapse.store.database import MEMBERS, Reader
 from synapse.store.postgres.database import NOW_US, TAKE_TURN, Postgres
 from synapse.store.store import Store
 from synapse.store.tables.sessions import AT_WORK
-
-MEMBERS, PROJECTS = "members", "projects"  # topics; a node's id is the topic of its calls
 
 _EXPIRY = f"{NOW_US} + ?"
 
