@@ -29,6 +29,7 @@ from synapse.runtime.sessions.router import RuntimeManagerRouter, open_router
 from synapse.statedir import config_dir
 from synapse.store.store import Store
 from synapse.tasks import open_background
+from synapse.workspace.commands.supervisor import Launch
 from synapse.workspace.files.search import search_health
 from synapse.workspace.local import LocalWorkspaces, open_local_workspaces
 
@@ -61,8 +62,10 @@ WORKSPACES = Module(
 
 @asynccontextmanager
 async def _boot_mcp(context: Context) -> AsyncIterator[None]:
+    supervisor = context.get(LocalWorkspaces).supervisor
     async with open_background() as nursery:
-        context.expose(McpPool, pool := McpPool(nursery, context.get(LocalWorkspaces).supervisor))
+        pool = McpPool(nursery, lambda arguments, cwd, env: supervisor.spawn(Launch(arguments, cwd, env, talks=True)))
+        context.expose(McpPool, pool)
         context.report_health(lambda: pool.health(list(current_settings().mcp)))
         yield
 
