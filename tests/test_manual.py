@@ -10,7 +10,7 @@ import click
 import pytest
 from markdown_it import MarkdownIt
 
-from synapse.cli.main import synapse
+from synapse.cli.group import synapse
 from synapse.models.providers import PROVIDERS
 from synapse.settings import ModelSettings, load_global_settings
 from synapse.workspace.files.skills import find_skills

@@ -1,12 +1,13 @@
-"""The options and argument types that several commands share."""
+"""The options that several commands share, and how their values are read."""
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
+
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 workspace_option = click.option(
     "-w",
@@ -18,21 +19,28 @@ workspace_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def address(url: str) -> str:
-    with suppress(ValueError):  # which a port that is no number raises
-        parts = urlsplit(url := re.sub("^http", "ws", url))
-        if parts.scheme in ("ws", "wss") and parts.hostname and parts.port != 0:
-            return url
-    raise click.BadParameter("give an address like wss://agent.example.com:8700")
+def parse_address(given: str) -> str:
+    """Read a daemon's address as a WebSocket URL. Its HTTP address is accepted too."""
+    url = re.sub("^http", "ws", given)
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("ws", "wss") and bool(parts.hostname) and parts.port != 0
+    except ValueError:  # The port is not a number.
+        is_valid = False
+    if not is_valid:
+        raise click.BadParameter("give an address like wss://agent.example.com:8700")
+    return url
 
 
-def duration(value: str) -> float:
-    """In seconds, as an option's type."""
-    if not (found := re.fullmatch(r"([0-9]*\.?[0-9]+)\s*([smhd]?)", value.strip().lower())):
-        raise click.BadParameter(f"{value!r} is no duration like 90s, 30m, 12h or 7d")
-    return float(found[1]) * {"m": 60, "h": 3600, "d": 86400}.get(found[2], 1)
+def duration(given: str) -> float:
+    """Read a duration such as 90s or 2h, in seconds. As an option's type, its name shows in `--help`."""
+    found = re.fullmatch(r"([0-9]*\.?[0-9]+)\s*([smhd]?)", given.strip().lower())
+    if not found:
+        raise click.BadParameter(f"{given!r} is no duration like 90s, 30m, 12h or 7d")
+    number, unit = found.groups()
+    return float(number) * _SECONDS_IN[unit]
 
 
 def valid_text(text: str | os.PathLike[str]) -> str:
-    """Arguments and piped input may hold bytes that are no UTF-8, or NUL. The wire takes neither."""
+    """Replace NUL and bytes that are not UTF-8. Arguments and piped input may hold both, and the wire takes neither."""
     return os.fsencode(text).decode("utf-8-sig", "replace").replace("\0", "\ufffd")

@@ -229,7 +229,7 @@ def test_sigterm_gives_the_terminal_back(chat):
 
 
 def test_the_prompt_waits_for_no_import_that_it_can_do_without():
-    code = "import sys, synapse.cli.main, synapse.cli.chat.screen; print(*sys.modules)"
+    code = "import sys, synapse.cli.main, synapse.cli.group, synapse.cli.chat.screen; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"trio", "rich", "synapse.client"} & set(imported)
 

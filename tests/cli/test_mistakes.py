@@ -6,7 +6,7 @@ import socket
 import pytest
 from click.testing import CliRunner
 
-from synapse.cli.main import main, synapse
+from synapse.cli.group import synapse
 from tests.harness.script import Refuse
 
 ALIAS = '[models.a]\nmodel = "openai:x"\n'
@@ -87,9 +87,7 @@ def test_the_home_folder_as_the_project(world, complaint):
     assert "Name one with -w" not in complaint("run -c hi")
 
 
-def test_a_shell_in_a_deleted_folder(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    tmp_path.rmdir()
-    with pytest.raises(SystemExit, match="2"):
-        main()
-    assert "cd to another" in capsys.readouterr().err
+def test_a_shell_in_a_deleted_folder(world):
+    done = world.synapse("sessions", preexec_fn=world.work.rmdir)
+    assert done.returncode == 2
+    assert "cd to another" in done.stderr

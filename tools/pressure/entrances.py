@@ -5,7 +5,7 @@ import subprocess
 
 import trio
 
-from synapse.cli.main import COMMANDS
+from synapse.cli.group import COMMANDS
 from synapse.client import connect_blocking, wire
 from tests.harness.browser import open_console
 from tests.harness.http import open_api

@@ -86,8 +86,9 @@ class Screen:
 
     def __enter__(self) -> "Screen":
         self._thread.start()
+        self._close_before(signal.SIGTERM)
+        self._close_before(signal.SIGINT)
         self._drawn.wait()
-        signal.signal(signal.SIGTERM, self._on_termination)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -97,10 +98,17 @@ class Screen:
         self._leaving = True
         self._thread.join(CLOSING_S)
 
-    def _on_termination(self, number: int, _: object) -> None:
-        self.close()  # or the terminal would stay raw
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
+    def _close_before(self, number: signal.Signals) -> None:
+        """Close the screen before this signal ends the process, or the terminal would stay raw."""
+
+        def close_and_resend(*_: object) -> None:
+            self.close()
+            signal.signal(number, previous)
+            signal.raise_signal(number)
+
+        previous = signal.getsignal(number)
+        if previous != signal.SIG_IGN:
+            signal.signal(number, close_and_resend)
 
     def _run(self) -> None:
         try:
