@@ -2,7 +2,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from synapse.contract.health import Health
+from synapse.contract.health import Health, ModuleReport
 from synapse.runtime.composition import CompositionError, Diagnostics, Module, Resource, compose
 from synapse.runtime.lifecycle import open_lifecycle
 from synapse.settings import Settings
@@ -32,16 +32,16 @@ async def start(*modules):
 
 
 async def test_a_module_gets_what_it_declared():
-    got = []
+    got = {}
 
     def use(context):
-        got.extend(
-            [type(context.get(Clock)), context.setting("mode"), [each.declaration for each in context.collect(str)]]
-        )
+        got["capability"] = type(context.get(Clock))
+        got["setting"] = context.setting("mode")
+        got["declarations"] = [each.declaration for each in context.collect(str)]
 
     user = module("user", use, depends_on=("provider",), requires=(Clock,), settings=("mode",), collects=(str,))
     await start(PROVIDER, user, module("later", registers=("declared", 3)))
-    assert got == [Clock, "workspace", ["declared"]]
+    assert got == {"capability": Clock, "setting": "workspace", "declarations": ["declared"]}
 
 
 @pytest.mark.parametrize(
@@ -76,8 +76,38 @@ async def test_one_failing_capability_is_never_shown_as_overall_readiness():
     assert (diagnosis.state, [each.state for each in diagnosis.capabilities]) == ("degraded", ["degraded", "ready"])
 
 
-async def test_a_resource_is_reported_with_its_owner_and_its_life():
-    [report] = (await start(module("keeper", resources=(Resource("timer", "rows", "replayed"),)))).resources
-    assert (report.owner, report.scope, report.state, report.cleanup) == ("keeper", "daemon/keeper", "stopped", "clean")
+async def test_a_resource_is_reported_with_its_owner_its_disposer_and_its_life():
+    def stop_timer():
+        raise AssertionError("a declaration never drives clean-up")
+
+    timer = Resource("timer", "rows", "replayed", disposer=stop_timer)
+    diagnosis = await start(module("clock", resources=(timer,)))
+    [report] = diagnosis.resources
+    assert (report.owner, report.scope, report.state, report.cleanup) == ("clock", "daemon/clock", "stopped", "clean")
     assert (report.stored_facts, report.recovery, report.stop_timeout_s) == ("rows", "replayed", 10)
+    assert report.disposer.endswith(".stop_timer")
     assert report.started_at <= report.stopped_at
+
+
+def test_a_resource_must_name_its_disposer():
+    with pytest.raises(TypeError, match="disposer"):
+        Resource("timer")
+
+
+async def test_a_module_is_reported_with_all_that_it_declares():
+    user = module("user", depends_on=("provider",), requires=(Clock,), settings=("mode",))
+    diagnosis = await start(PROVIDER, user)
+    assert diagnosis.modules == [
+        ModuleReport("provider", depends_on=[], requires=[], exposes=["Clock"], settings=[]),
+        ModuleReport("user", depends_on=["provider"], requires=["Clock"], exposes=[], settings=["mode"]),
+    ]
+
+
+async def test_a_declaration_gets_the_capabilities_of_its_own_module_and_not_the_collectors():
+    def collect(context):
+        [declared] = context.collect(str)
+        declared.get(Clock)
+
+    collector = module("collector", collect, depends_on=("provider",), requires=(Clock,), collects=(str,))
+    with pytest.raises(CompositionError, match="author does not require"):
+        await start(PROVIDER, module("author", registers=("job",)), collector)

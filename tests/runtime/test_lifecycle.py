@@ -38,10 +38,12 @@ class Parts:
         await behaviour()
 
     def that(self, happened):
+        """The names of the resources to which that happened, in order."""
         return [name for what, name in self.journal if what == happened]
 
 
 async def outcomes(*calls):
+    """Make the calls at once, and give what each returned or raised."""
     found = []
 
     async def attempt(call):
@@ -57,7 +59,8 @@ async def outcomes(*calls):
 
 
 async def test_concurrent_starts_share_one_and_the_states_come_in_order():
-    opening, closing = trio.Event(), trio.Event()
+    opening = trio.Event()
+    closing = trio.Event()
     parts = Parts({"router": opening.wait}, {"router": closing.wait})
     async with open_lifecycle(parts.holders) as lifecycle, trio.open_nursery() as nursery:
         states = [lifecycle.state]
@@ -82,7 +85,7 @@ async def test_a_stopped_instance_never_restarts(started):
         await lifecycle.shutdown()
         with pytest.raises(LifecycleError, match="never starts again"):
             await lifecycle.start()
-    assert parts.that("opened") == list(NAMES) * started
+    assert parts.that("opened") == (list(NAMES) if started else [])
 
 
 async def test_a_failed_start_closes_what_it_opened_and_stays_stopped():
@@ -108,7 +111,8 @@ async def test_a_shutdown_during_start_waits_for_the_start():
 
 
 async def test_failures_skip_nothing_and_every_caller_gets_the_first():
-    first, second = ValueError("first"), KeyError("second")
+    first = ValueError("first")
+    second = KeyError("second")
     parts = Parts(closing={"server": first, "catalog": second})
     async with open_lifecycle(parts.holders) as lifecycle:
         await lifecycle.start()
@@ -117,6 +121,17 @@ async def test_failures_skip_nothing_and_every_caller_gets_the_first():
     assert lifecycle.errors == [first, second]
     assert parts.that("closing") == list(reversed(NAMES))
     assert [holder.cleanup for holder in parts.holders] == ["clean", "failed", "clean", "failed", "clean"]
+
+
+async def test_every_error_of_a_group_is_recorded_and_logged(caplog):
+    errors = [ValueError("first"), KeyError("second"), OSError("third")]
+    group = ExceptionGroup("outer", [ExceptionGroup("inner", errors[:2]), errors[2]])
+    parts = Parts(closing={"router": group})
+    async with open_lifecycle(parts.holders) as lifecycle:
+        await lifecycle.start()
+        assert await outcomes(lifecycle.shutdown) == [errors[0]]
+    assert lifecycle.errors == errors
+    assert [record.exc_info[1] for record in caplog.records if record.exc_info] == errors
 
 
 async def test_cancelling_the_scope_around_the_daemon_does_not_cancel_its_shutdown(autojump_clock):
@@ -171,7 +186,8 @@ async def random_schedule(rng):
 
         return {name: one() for name in NAMES}
 
-    closing, shutdown_errors = behaviours(0.2), []
+    closing = behaviours(0.2)
+    shutdown_errors = []
     parts = Parts(behaviours(0.06), closing)
 
     async def caller():
@@ -193,7 +209,9 @@ async def random_schedule(rng):
     assert opened == list(NAMES[: len(opened)])
     expected = []
     for name in reversed(opened):  # each closes alone, and to the end unless it was made to fail
-        expected += [("closing", name), ("closed", name)][: 1 + isinstance(closing[name], partial)]
+        expected.append(("closing", name))
+        if isinstance(closing[name], partial):
+            expected.append(("closed", name))
     assert parts.journal[len(opened) :] == expected
     assert all(error is next(iter(lifecycle.errors), None) for error in shutdown_errors)
     assert not any(isinstance(error, BaseExceptionGroup) for error in lifecycle.errors)

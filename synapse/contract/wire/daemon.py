@@ -1,18 +1,22 @@
-"""The daemon's account of itself."""
+"""The operation that asks a daemon how it is doing."""
 
 from msgspec import Struct
 
-from synapse.contract.health import Health, Node, ResourceReport, State
+from synapse.contract.health import Health, HostCommand, ModuleReport, Node, ResourceReport, State
 from synapse.contract.wire.request import Permission, Request
 
 
 class Diagnosis(Struct):
+    """A daemon's report on its own health, modules and resources."""
+
     version: str
-    state: State  # ready only while every capability is
+    state: State  # the worst state of any capability
     capabilities: list[Health]
     resources: list[ResourceReport]
-    gauges: dict[str, int]  # how much there is now of what could grow
-    nodes: list[Node] = []  # in a cluster
+    gauges: dict[str, int]  # the present size of each thing that could grow
+    nodes: list[Node] = []  # empty outside a cluster
+    modules: list[ModuleReport] = []
+    hosted_by: HostCommand | None = None  # null for a daemon that has a process of its own
 
 
 class Diagnose(Request[Diagnosis]):

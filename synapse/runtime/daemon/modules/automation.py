@@ -70,7 +70,11 @@ DISPATCHER = Module(
     exposes=(Dispatcher, Announcements),
     registers=(SchedulerJob("delivery retention", (Announcements,), Announcements.prune, every_s=3600),),
     collects=(Consumer,),
-    resources=(Resource("consumers' workers", "cursors and deliveries", "each goes on from its cursor"),),
+    resources=(
+        Resource(
+            "consumers' workers", "cursors and deliveries", "each goes on from its cursor", disposer=open_dispatcher
+        ),
+    ),
     stop_weight=3,
 )
 
@@ -121,7 +125,11 @@ CLUSTER = Module(
         Keyring,
         AccessControlledAgentRuntimeService,
     ),
-    resources=(Resource("requests of other nodes, if any", "calls", "one with no reply goes to another node"),),
+    resources=(
+        Resource(
+            "requests of other nodes, if any", "calls", "one with no reply goes to another node", disposer=_boot_cluster
+        ),
+    ),
     stop_weight=0.5,
 )
 
@@ -137,5 +145,7 @@ SCHEDULER = Module(
     depends_on=("cluster", "schedules"),
     requires=(Options,),
     collects=(SchedulerJob,),
-    resources=(Resource("jobs, with their timers", recovery="each does what is due when it next runs"),),
+    resources=(
+        Resource("jobs, with their timers", recovery="each does what is due when it next runs", disposer=run_jobs),
+    ),
 )

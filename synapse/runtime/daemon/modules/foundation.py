@@ -44,7 +44,7 @@ LOG = Module(
     _boot_log,
     requires=(Options,),
     exposes=(Secrets,),
-    resources=(Resource("log file", "daemon.log"),),
+    resources=(Resource("log file", "daemon.log", disposer=open_log),),
     stop_weight=0.25,
 )
 
@@ -63,7 +63,7 @@ LEASE = Module(
     depends_on=("log",),
     requires=(Options,),
     exposes=(Lease,),
-    resources=(Resource("lock", "daemon.lock", "the system releases it when the process dies"),),
+    resources=(Resource("lock", "daemon.lock", "the system releases it when the process dies", disposer=hold_lease),),
     stop_weight=0.25,
 )
 
@@ -108,8 +108,15 @@ CATALOG = Module(
     exposes=(Store,),
     registers=(SchedulerJob("store recovery", (Store,), Store.probe, every_s=10),),
     resources=(
-        Resource("database connections", "catalog.sqlite, or PostgreSQL", "its write-ahead log is replayed"),
-        Resource("writer task", recovery="what it had not committed was never shown or acknowledged"),
+        Resource(
+            "database connections",
+            "catalog.sqlite, or PostgreSQL",
+            "its write-ahead log is replayed",
+            disposer=_boot_catalog,
+        ),
+        Resource(
+            "writer task", recovery="what it had not committed was never shown or acknowledged", disposer=open_store
+        ),
     ),
     stop_weight=4,
 )
@@ -133,7 +140,11 @@ NODE = Module(
     requires=(Options, Store),
     exposes=(Placement, PepperFile),
     settings=("cluster",),
-    resources=(Resource("place in a cluster, if any", "nodes and claims", "the others take over after 10 s"),),
+    resources=(
+        Resource(
+            "place in a cluster, if any", "nodes and claims", "the others take over after 10 s", disposer=_boot_node
+        ),
+    ),
     stop_weight=2,
 )
 
@@ -145,7 +156,9 @@ async def _boot_http(context: Context) -> AsyncIterator[None]:
         yield
 
 
-HTTP = Module("http", _boot_http, exposes=(Http,), resources=(Resource("connection pools"),), stop_weight=0.5)
+HTTP = Module(
+    "http", _boot_http, exposes=(Http,), resources=(Resource("connection pools", disposer=open_http),), stop_weight=0.5
+)
 
 
 @asynccontextmanager

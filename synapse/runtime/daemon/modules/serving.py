@@ -100,8 +100,12 @@ SERVER = Module(
     settings=("server",),
     collects=(Site,),
     resources=(
-        Resource("listener", "daemon.json", "a stale file is ignored, then replaced"),
-        Resource("connections, with their subscriptions", recovery="clients watch again from their cursor"),
+        Resource("listener", "daemon.json", "a stale file is ignored, then replaced", disposer=listen),
+        Resource(
+            "connections, with their subscriptions",
+            recovery="clients watch again from their cursor",
+            disposer=RuntimeWebSocketServer.serving,
+        ),
     ),
     stop_weight=6,
 )
@@ -119,6 +123,6 @@ SIGNALS = Module(
     _boot_signals,
     depends_on=("server",),
     requires=(Options, StopRequest),
-    resources=(Resource("signal handlers"),),
+    resources=(Resource("signal handlers", disposer=signals.handling),),
     stop_weight=0.25,
 )

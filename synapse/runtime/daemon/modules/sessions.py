@@ -53,8 +53,18 @@ WORKSPACES = Module(
     exposes=(LocalWorkspaces,),
     settings=("sandbox",),
     resources=(
-        Resource("command supervisor, with every command", "scratch/", "it ends them all when the daemon dies"),
-        Resource("snapshot databases", "snapshots/, recovery/", "a write that was cut short is taken back"),
+        Resource(
+            "command supervisor, with every command",
+            "scratch/",
+            "it ends them all when the daemon dies",
+            disposer=open_local_workspaces,
+        ),
+        Resource(
+            "snapshot databases",
+            "snapshots/, recovery/",
+            "a write that was cut short is taken back",
+            disposer=open_local_workspaces,
+        ),
     ),
     stop_weight=2,
 )
@@ -78,7 +88,13 @@ MCP = Module(
     exposes=(McpPool,),
     settings=("mcp",),
     registers=(MCP_TOOLS,),
-    resources=(Resource("MCP servers", recovery="the supervisor ends them, and each starts again at its next use"),),
+    resources=(
+        Resource(
+            "MCP servers",
+            recovery="the supervisor ends them, and each starts again at its next use",
+            disposer=_boot_mcp,
+        ),
+    ),
     stop_weight=2,
 )
 
@@ -122,6 +138,7 @@ ROUTER = Module(
             "turns, with their threads",
             "sessions, runs and events",
             "they go on, and a command that was in flight is not repeated",
+            disposer=open_router,
         ),
     ),
     stop_weight=3,
