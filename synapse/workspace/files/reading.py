@@ -1,4 +1,7 @@
-"""Reading files. These block, so tools call them in a thread."""
+"""Reads files, in bounded memory whatever their size or kind. These functions block, so call them in a thread.
+
+Each takes `real`, a path that `PathBoundary.resolve` has checked, and `name`, which is what to call it in a message.
+"""
 
 import hashlib
 import os
@@ -13,28 +16,35 @@ import trio
 
 from synapse.contract.errors import ToolError
 from synapse.contract.images import MAX_IMAGE_BYTES, image_type
-from synapse.workspace.files.diffs import is_binary
+from synapse.workspace.files.diffs import BINARY_PROBE_BYTES, is_binary
 from synapse.workspace.files.edits import BOM, as_seen, decode
 from synapse.workspace.paths import pinned, shown
 
 MAX_LINE_CHARS = 2000
-MAX_READ_CHARS = 50_000
-MAX_SKIP_BYTES = 1024**3
+MAX_READ_CHARS = 50_000  # One read gives about this much at most.
+MAX_SKIP_BYTES = 1024**3  # One read goes no further into a file than this.
 MAX_EDIT_BYTES = 20 * 1024**2
 MAX_FOLDER_NAMES = 200
 
+# A character takes up to four bytes, and one character more shows that the line was too long.
+_MAX_LINE_BYTES = 4 * (MAX_LINE_CHARS + 1)
+_LINES_BETWEEN_CANCEL_CHECKS = 10_000
+_SAFE_OPEN_FLAGS: int = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)  # Windows has neither.
+
 
 def carefully(path: str, flags: int) -> int:
-    """An opener that neither waits for a FIFO nor follows a symlink that appeared since the path was checked."""
-    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0))
+    """An `opener` for `open`. It neither waits for a FIFO nor follows a symlink that appeared after the check."""
+    return os.open(path, flags | _SAFE_OPEN_FLAGS)
 
 
 def digest(content: bytes) -> str:
+    """Gives a short fingerprint, by which to tell later whether the content has changed."""
     return hashlib.sha256(content).hexdigest()[:32]
 
 
 @contextmanager
 def explained(name: str) -> Iterator[None]:
+    """Turns an `OSError` about the file `name` into a `ToolError` that the model can act on."""
     try:
         yield
     except FileNotFoundError:
@@ -44,82 +54,101 @@ def explained(name: str) -> Iterator[None]:
 
 
 def open_regular(real: Path, name: str) -> BinaryIO:
+    """Opens a regular file for reading. It refuses anything else, because a FIFO or a device might never end."""
     with pinned(real) as path:
         mode = path.lstat().st_mode
+        if stat.S_ISDIR(mode):
+            raise ToolError(f"{name} is a folder.")
         if not stat.S_ISREG(mode):
-            raise ToolError(f"{name} is {'a folder' if stat.S_ISDIR(mode) else 'not a regular file'}.")
+            raise ToolError(f"{name} is not a regular file.")
         return open(path, "rb", opener=carefully)
 
 
 def read_whole(real: Path, name: str) -> bytes | None:
-    """None if it does not exist."""
+    """Gives the content of a file that is small enough to edit, or None if the file does not exist."""
     try:
         with open_regular(real, name) as file:
             if os.fstat(file.fileno()).st_size > MAX_EDIT_BYTES:
-                raise ToolError(f"{name} is over {MAX_EDIT_BYTES >> 20} MiB. Change it with shell.")
+                raise ToolError(f"{name} is over {MAX_EDIT_BYTES // 1024**2} MiB. Change it with shell.")
             return file.read()
     except FileNotFoundError:
         return None
 
 
+def read_image(real: Path, name: str) -> tuple[str, bytes] | None:
+    """Gives a picture's MIME type and content, or None if the file is no picture."""
+    with explained(name), open_regular(real, name) as file:
+        content = file.read(MAX_IMAGE_BYTES + 1)
+    if len(content) > MAX_IMAGE_BYTES:
+        raise ToolError(f"{name} is over {MAX_IMAGE_BYTES // 10**6} MB. Make a smaller copy with shell, and read that.")
+    mime_type = image_type(content)
+    if not mime_type:
+        return None
+    return mime_type, content
+
+
 def read_lines(real: Path, name: str, offset: int, limit: int) -> tuple[str, str | None]:
-    """The numbered lines, and the digest of the whole file if it is one that could be edited."""
+    """Gives up to `limit` numbered lines from line `offset` on, or the names in a folder.
+
+    The second result is the digest of the whole file, or None unless it is a file that is small enough to edit.
+    """
     with explained(name):
         if real.is_dir():
             return _list_folder(real, name), None
         with open_regular(real, name) as file:
             size = os.fstat(file.fileno()).st_size
-            start = file.read(size if size <= MAX_EDIT_BYTES else 8192)
-            if is_binary(start):
+            is_editable = size <= MAX_EDIT_BYTES
+            content = file.read(size if is_editable else BINARY_PROBE_BYTES)
+            if is_binary(content):
                 raise ToolError(f"{name} is binary, or UTF-16, and has {size} bytes. Inspect it with shell.")
             file.seek(0)
-            return _numbered(_lines(file), name, offset, limit), digest(start) if size <= MAX_EDIT_BYTES else None
+            numbered = _number_lines(_line_starts(file), name, offset, limit)
+    return numbered, digest(content) if is_editable else None
 
 
-def _lines(file: BinaryIO) -> Iterator[bytes]:
-    """Each line's start only, so that an enormous one takes no memory."""
-    while line := file.readline(MAX_LINE_CHARS * 4 + 4):
-        rest = line
-        while rest and not rest.endswith(b"\n") and file.tell() <= MAX_SKIP_BYTES:
-            rest = file.readline(1024**2)
-        yield line
+def _line_starts(file: BinaryIO) -> Iterator[bytes]:
+    """Gives only the start of each line and skips the rest, so that an enormous line takes no memory."""
+    while start := file.readline(_MAX_LINE_BYTES):
+        chunk = start
+        while chunk and not chunk.endswith(b"\n") and file.tell() <= MAX_SKIP_BYTES:
+            chunk = file.readline(1024**2)
+        yield start
         if file.tell() > MAX_SKIP_BYTES:
             raise ToolError("Only the first GiB of a file can be read this way. Use shell, with tail or sed.")
 
 
-def _numbered(lines: Iterator[bytes], name: str, offset: int, limit: int) -> str:
+def _number_lines(lines: Iterator[bytes], name: str, offset: int, limit: int) -> str:
     numbered: list[str] = []
-    number = size = 0
+    chars = 0
+    number = 0
     for number, line in enumerate(lines, 1):
         if number < offset:
-            if not number % 10_000:
+            if number % _LINES_BETWEEN_CANCEL_CHECKS == 0:
                 trio.from_thread.check_cancelled()
             continue
-        if len(numbered) == limit or size > MAX_READ_CHARS:
+        if len(numbered) == limit or chars > MAX_READ_CHARS:
             numbered.append(f"[More follows. Continue with offset={number}.]")
             break
-        text = as_seen(decode(line)).removesuffix("\n").removeprefix(BOM * (number == 1))
+        text = as_seen(decode(line)).removesuffix("\n")
+        if number == 1:
+            text = text.removeprefix(BOM)
         if len(text) > MAX_LINE_CHARS:
             text = text[:MAX_LINE_CHARS] + "[line cut; see the rest with shell]"
         numbered.append(f"{number}\t{text}")
-        size += len(numbered[-1])
-    if not numbered and number:
+        chars += len(numbered[-1])
+
+    if number == 0:
+        return "[The file is empty.]"
+    if not numbered:
         raise ToolError(f"{name} has only {number} lines. Use a lower offset.")
-    return "\n".join(numbered) or "[The file is empty.]"
+    return "\n".join(numbered)
 
 
 def _list_folder(real: Path, name: str) -> str:
-    with pinned(real / "any") as path, os.scandir(path.parent) as entries:
-        names = sorted(entry.name + "/" * entry.is_dir() for entry in islice(entries, MAX_FOLDER_NAMES + 1))
+    # `pinned` holds the folder around a path, so it is given a made-up name inside this one.
+    with pinned(real / "any") as inside, os.scandir(inside.parent) as entries:
+        first_entries = islice(entries, MAX_FOLDER_NAMES + 1)
+        names = sorted(f"{entry.name}/" if entry.is_dir() else entry.name for entry in first_entries)
     if len(names) > MAX_FOLDER_NAMES:
         names[-1] = "[More follow. Use glob.]"
     return shown("\n".join([f"{name} is a folder:", *names]))
-
-
-def read_image(real: Path, name: str) -> tuple[str, bytes] | None:
-    """Its type and content, if it is a picture."""
-    with explained(name), open_regular(real, name) as file:
-        content = file.read(MAX_IMAGE_BYTES + 1)
-    if len(content) > MAX_IMAGE_BYTES:
-        raise ToolError(f"{name} is over {MAX_IMAGE_BYTES // 10**6} MB. Make a smaller copy with shell, and read that.")
-    return (mime, content) if (mime := image_type(content)) else None
