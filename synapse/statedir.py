@@ -1,4 +1,9 @@
-"""The state directory: where its files are, and the lock and discovery file that both sides read."""
+"""The state directory: where its files are, and how a client finds the daemon that uses it.
+
+A daemon runs exactly while it holds the lock on `daemon.lock`. It writes its instance id into that file, and its
+address with the same id into `daemon.json`. A killed daemon leaves both files behind, so a client believes
+`daemon.json` only while the lock is held and the two ids agree.
+"""
 
 import os
 import sys
@@ -10,8 +15,9 @@ import msgspec
 import platformdirs
 
 MAX_DISCOVERY_BYTES = 4096
+MAX_INSTANCE_ID_BYTES = 64
 DISCOVERY_VERSION = 1
-HOST_PREFIX = "host-"  # of the instance id of a daemon that a command hosts
+HOST_PREFIX = "host-"  # begins the instance id of a daemon that a command hosts
 
 
 def config_dir() -> Path:
@@ -31,10 +37,13 @@ class Discovery(msgspec.Struct):
 
 @dataclass(frozen=True)
 class StateDir:
+    """The folder in which one daemon keeps all that it stores."""
+
     path: Path
 
     @classmethod
     def locate(cls, given: str | os.PathLike[str] | None = None) -> "StateDir":
+        """Give the one that was named, else the one in the environment, else the default."""
         chosen = given or os.environ.get("SYNAPSE_STATE_DIR") or config_dir() / "runtime"
         return cls(Path(os.path.expanduser(chosen)).absolute())
 
@@ -81,7 +90,7 @@ class StateDir:
             return None
 
     def lease_holder(self) -> str | None:
-        """The instance id of the running daemon (empty for a moment as it starts), or None if none runs."""
+        """Give the instance id of the running daemon, or None if none runs. It is empty for a moment as one starts."""
         try:
             descriptor = os.open(self.lock, os.O_RDWR)
         except (FileNotFoundError, NotADirectoryError):
@@ -89,13 +98,15 @@ class StateDir:
         try:
             if try_lock(descriptor):
                 return None
-            os.lseek(descriptor, 1, os.SEEK_SET)  # on Windows the locked first byte cannot be read
-            return os.read(descriptor, 64).decode(errors="replace")
+            return read_instance_id(descriptor)
         finally:
             os.close(descriptor)
 
     def running_url(self) -> str | None:
-        """Where the running daemon listens. A dead daemon's port may be anyone's, and must not get the token."""
+        """Give the address of the running daemon, or None if none runs.
+
+        A dead daemon's address is never given: its port may be anyone's by now, and must not be sent the token.
+        """
         discovery = self.read_discovery()
         if discovery is None or discovery.instance_id != self.lease_holder():
             return None
@@ -106,8 +117,19 @@ def resolved_catalog_path(state_dir: StateDir) -> Path:
     return state_dir.path / "catalog.sqlite"
 
 
+def write_instance_id(descriptor: int, instance_id: str) -> None:
+    """Write it into the held lock file, after a filler byte, because on Windows nobody can read the locked byte."""
+    os.ftruncate(descriptor, 1)
+    os.write(descriptor, f"#{instance_id}".encode())
+
+
+def read_instance_id(descriptor: int) -> str:
+    os.lseek(descriptor, 1, os.SEEK_SET)
+    return os.read(descriptor, MAX_INSTANCE_ID_BYTES).decode(errors="replace")
+
+
 def lock_first_byte(descriptor: int, locking: Callable[[int, int, int], None], without_waiting: int) -> bool:
-    """The Windows lock. It takes `msvcrt`'s names as arguments so that every platform can test it."""
+    """Take the lock as Windows does. `msvcrt`'s names are arguments so that every platform can test this."""
     os.lseek(descriptor, 0, os.SEEK_SET)
     try:
         locking(descriptor, without_waiting, 1)
@@ -117,7 +139,7 @@ def lock_first_byte(descriptor: int, locking: Callable[[int, int, int], None], w
 
 
 def try_lock(descriptor: int) -> bool:
-    """Lock the file until the descriptor closes, unless someone else holds it."""
+    """Lock the file until the descriptor closes. Give False at once if someone else holds it."""
     if sys.platform == "win32":
         import msvcrt
 

@@ -1,1 +1,1 @@
-"""The composition root: the one list of modules, and the process around it."""
+"""The daemon: its one list of modules (`modules/`), their composition (`root`), and the process around them."""

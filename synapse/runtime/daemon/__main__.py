@@ -1,3 +1,5 @@
+"""`python -m synapse.runtime.daemon`, which is the same as `synapse-runtime`."""
+
 from synapse.runtime.daemon.entry import main
 
 main()

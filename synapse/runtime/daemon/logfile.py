@@ -1,4 +1,4 @@
-"""The rotating log file. It never gets prompts or answers, and known secrets are masked in what it does get."""
+"""`daemon.log`, which rotates. No code logs prompts or answers, and known secrets are masked in what is logged."""
 
 import logging
 import os
@@ -14,12 +14,14 @@ MAX_BYTES = 5 * 1024 * 1024
 OLD_FILES = 3
 MIN_SECRET_CHARS = 8  # masking a shorter value would only garble ordinary words
 
+_SECRET_VARIABLE = re.compile("KEY|TOKEN|SECRET|PASSW|DATABASE_URL")
+
 
 class Secrets:
+    """The values to mask in the log. It begins with those of the environment variables that are named like secrets."""
+
     def __init__(self) -> None:
-        self._values = {
-            value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET|PASSW|DATABASE_URL", name)
-        }
+        self._values = {value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)}
 
     def add(self, value: str) -> None:
         self._values.add(value)
@@ -31,7 +33,7 @@ class Secrets:
         return text
 
 
-class _Handler(RotatingFileHandler):
+class _MaskingFileHandler(RotatingFileHandler):
     def __init__(self, path: Path, secrets: Secrets) -> None:
         super().__init__(path, maxBytes=MAX_BYTES, backupCount=OLD_FILES)
         self._secrets = secrets
@@ -39,22 +41,28 @@ class _Handler(RotatingFileHandler):
         self.formatter.converter = time.gmtime
 
     def _open(self) -> Any:
-        def private(path: str, flags: int) -> int:
-            return os.open(path, flags, 0o600)
-
-        return open(self.baseFilename, "a", encoding="utf-8", errors="backslashreplace", opener=private)
+        """Open the file as the base class does, at the start and after each rotation, but for its owner alone."""
+        return open(self.baseFilename, "a", encoding="utf-8", errors="backslashreplace", opener=_open_privately)
 
     def format(self, record: logging.LogRecord) -> str:
-        return self._secrets.mask(super().format(record)).replace("\n", "\n    ")
+        """Mask the secrets, and indent any further lines so that none can pass for a record of its own."""
+        text = self._secrets.mask(super().format(record))
+        return text.replace("\n", "\n    ")
 
     def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk must not spill tracebacks to stderr. The store's health reports it."""
+        """Drop the record. A full disk must not spill tracebacks to stderr, and the store's health reports it."""
+
+
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 @contextmanager
 def open_log(path: Path) -> Iterator[Secrets]:
-    secrets, logger = Secrets(), logging.getLogger("synapse")
-    handler = _Handler(path, secrets)
+    """Send the package's log records to that file for the block."""
+    secrets = Secrets()
+    handler = _MaskingFileHandler(path, secrets)
+    logger = logging.getLogger("synapse")
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:

@@ -1,5 +1,6 @@
-"""What a daemon is started with, and why a start can be refused."""
+"""What a daemon is started with, how it is asked to stop, and why a start can be refused."""
 
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,11 +13,13 @@ from synapse.statedir import StateDir
 
 @dataclass(frozen=True)
 class Profile:
+    """How much a daemon does at once."""
+
     connections: int
     threads: int  # for file tools; the store has three of its own
     active_runs: int
-    requests: int = 32  # of the HTTP API, at once
-    streams: int = 1024
+    requests: int = 32  # of the HTTP API
+    streams: int = 1024  # of server-sent events
 
 
 PROFILES = {
@@ -27,30 +30,46 @@ PROFILES = {
 
 @dataclass(frozen=True)
 class Options:
+    """What the command line chose.
+
+    A `hosted` daemon runs inside a command such as `synapse chat`. It leaves the signals to that command, and does not
+    resume the runs that an earlier daemon left.
+    """
+
     state_dir: StateDir
     host: str = "127.0.0.1"
     port: int | None = None  # None takes the previous port if that is free
     token_file: Path | None = None
     profile: Profile = PROFILES["standalone"]
-    hosted: bool = False  # inside a command, which keeps the signals and picks up no old work
+    hosted: bool = False
 
     @property
     def token_path(self) -> Path:
         return self.token_file or self.state_dir.token
 
 
-@dataclass
 class StopRequest:
-    request: Callable[[], None]
-    by_person: bool = False  # who pressed Ctrl-C, and so wants the runs stopped too
+    """The capability to stop the daemon for a signal.
 
-    def interrupt(self) -> None:
-        self.by_person = True
-        self.request()
+    `by_person` tells whether that was Ctrl-C. Whoever presses it wants the runs to end too, whereas after SIGTERM they
+    go on at the next start.
+    """
+
+    def __init__(self, stop: Callable[[], None]) -> None:
+        self._stop = stop
+        self.by_person = False
+
+    def on_signal(self, number: int) -> None:
+        if number == signal.SIGINT:
+            self.by_person = True
+        self._stop()
 
 
 class Refusal(Enum):
-    """All that the daemon ever writes to stderr. Paths and exception texts go to the log."""
+    """Every text that the daemon ever writes to stderr. Each names a cause and the next step.
+
+    They are fixed because stderr may be a shared journal. Paths and the texts of exceptions go to the log.
+    """
 
     USAGE = "the command line is not valid. Run `synapse-runtime --help`."
     STATE_DIR = (
@@ -58,9 +77,13 @@ class Refusal(Enum):
         "and no symlink. Run `synapse doctor` for details."
     )
     ALREADY_RUNNING = "another daemon holds this state directory. Stop it, or choose another with --state-dir."
+    COMMAND_IS_HOSTING = (
+        "a command, such as a chat, is hosting a daemon in this state directory. Run `synapse doctor` to see "
+        "which, and end it. Or choose another directory with --state-dir."
+    )
     TOKEN = (
-        "the token file cannot be used. It must be one line in a regular file with mode 0600, in a folder "
-        "with mode 0700. Delete it to get a new one, or run `synapse doctor` for details."
+        "the token file cannot be used. It must be one line in a regular file of your own with mode 0600. "
+        "Delete it to get a new one, or run `synapse doctor` for details."
     )
     PEPPER = "the pepper file cannot be used. It must be a regular file with mode 0600. See daemon.log for details."
     WRONG_PEPPER = (
@@ -87,6 +110,8 @@ class Refusal(Enum):
 
 
 class StartRefused(SynapseError):
+    """A start failed for a known cause. `refusal` is for stderr, and the exception's own text is for the log."""
+
     def __init__(self, refusal: Refusal, detail: str) -> None:
         super().__init__(detail)
         self.refusal = refusal
@@ -94,6 +119,7 @@ class StartRefused(SynapseError):
 
 @contextmanager
 def refusing(refusal: Refusal, *errors: type[Exception]) -> Iterator[None]:
+    """Turn those errors, if the block raises one, into a `StartRefused` with that refusal."""
     try:
         yield
     except errors as error:

@@ -28,7 +28,6 @@ from synapse.tasks import Signal, open_background
 
 log = logging.getLogger(__name__)
 
-BACKLOG = 2048
 HIGH_WATER_BYTES = 64 * 1024
 STALL_TIMEOUT_S = 120  # for a client to take the next part of what it is sent
 HANDSHAKE_TIMEOUT_S = 10

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import sqlite3
@@ -13,22 +14,68 @@ from datetime import UTC, datetime
 
 import pytest
 
+from synapse.runtime.daemon.modules import MODULES
 from synapse.runtime.daemon.options import Refusal
 from tests.harness.raw import open_raw
 from tests.harness.script import Refuse, shell
 from tests.harness.talk import open_talk
-from tests.harness.world import KEY, processes_with, until
+from tests.harness.world import KEY, PATIENCE_S, PROGRAMS, processes_with, until
+
+STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+
+# The daemon, with code of the test's own that runs as its `http` module starts and stops.
+WITH_HOOKS = """
+import signal, threading, trio
+from contextlib import asynccontextmanager
+from synapse.runtime.daemon.entry import main
+from synapse.runtime.daemon.modules import foundation
+
+open_http = foundation.open_http
+
+@asynccontextmanager
+async def hooked():
+    async with open_http() as http:
+        {starting}
+        yield http
+        {stopping}
+
+foundation.open_http = hooked
+main()
+"""
+
+# One of the two ways to run the daemon, with a signal that arrives as it imports Trio.
+SIGNAL_DURING_IMPORTS = """
+import runpy, signal, sys
+
+def on_event(event, arguments):
+    if event == "import" and arguments[0] == "trio":
+        signal.raise_signal({number})
+
+sys.addaudithook(on_event)
+runpy.{run}
+"""
+
+
+def with_hooks(starting="pass", stopping="pass"):
+    return sys.executable, "-c", WITH_HOOKS.format(starting=starting, stopping=stopping)
+
+
+def assert_stopped_whole(world):
+    stopped = re.findall(r"(\w+) stopped: clean", world.state.log.read_text())
+    assert stopped == [module.name for module in reversed(MODULES[1:])]  # The log cannot tell of its own closing.
+    assert not world.state.discovery.exists()
 
 
 def assert_refused(done, refusal):
     assert (done.returncode, done.stdout or "", done.stderr) == (2, "", f"synapse-runtime: {refusal.value}\n")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", STOP_SIGNALS)
 def test_it_announces_itself_once_and_leaves_cleanly_on_a_signal(world, number):
     with world.process("synapse-runtime") as process:
         line = process.stdout.readline()
-        ready, discovery = json.loads(line), json.loads(world.state.discovery.read_text())
+        ready = json.loads(line)
+        discovery = json.loads(world.state.discovery.read_text())
         assert line == json.dumps(ready, separators=(",", ":")) + "\n"
         assert len(discovery.pop("instance_id")) == 32
         assert discovery == ready
@@ -40,6 +87,55 @@ def test_it_announces_itself_once_and_leaves_cleanly_on_a_signal(world, number):
         assert process.communicate() == ("", "")
         assert process.returncode == 0
     assert not world.state.discovery.exists()
+
+
+@pytest.mark.parametrize("number", STOP_SIGNALS)
+def test_a_signal_during_the_start_gives_one_whole_shutdown(world, number):
+    done = world.run(*with_hooks(starting=f"signal.raise_signal({number})"))
+    assert (done.returncode, done.stderr) == (0, "")
+    assert_stopped_whole(world)
+
+
+@pytest.mark.parametrize("number", STOP_SIGNALS)
+def test_a_second_signal_does_not_cut_the_shutdown_short(world, number):
+    with world.process(*with_hooks(stopping=f"signal.raise_signal({number})")) as process:
+        assert process.stdout.readline()
+        process.terminate()
+        assert process.communicate() == ("", "")
+    assert process.returncode == 0
+    assert_stopped_whole(world)
+
+
+def test_signals_right_up_to_the_exit_leave_the_status_alone(world):
+    with world.daemon_process() as process:
+        while process.poll() is None:
+            process.terminate()
+            time.sleep(0.001)
+        assert (process.returncode, process.stderr.read()) == (0, "")
+
+
+@pytest.mark.parametrize("number", STOP_SIGNALS)
+@pytest.mark.parametrize(
+    "run",
+    [f"run_path({str(PROGRAMS / 'synapse-runtime')!r}, run_name='__main__')", "run_module('synapse.runtime.daemon')"],
+    ids=["program", "module"],
+)
+def test_a_signal_during_the_imports_ends_it_quietly(world, run, number):
+    done = world.run(sys.executable, "-c", SIGNAL_DURING_IMPORTS.format(number=number, run=run))
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    assert not world.state.path.exists()
+
+
+def test_a_closer_that_is_stuck_in_a_thread_cannot_keep_the_process_alive(world):
+    stuck = "await trio.to_thread.run_sync(threading.Event().wait)"
+    with world.process(*with_hooks(stopping=stuck)) as process:
+        assert process.stdout.readline()
+        process.terminate()
+        assert process.wait(PATIENCE_S) == 1
+        assert process.stderr.read() == f"synapse-runtime: {Refusal.STOP.value}\n"
+    log = world.state.log.read_text()
+    assert "http stopped: abandoned" in log
+    assert "lease stopped: clean" in log
 
 
 def test_it_runs_as_a_module_too(world):

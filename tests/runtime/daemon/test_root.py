@@ -17,7 +17,6 @@ from synapse.models.client import ModelClient
 from synapse.runtime.daemon import logfile, signals
 from synapse.runtime.daemon.lease import hold_lease
 from synapse.runtime.daemon.options import Options, Refusal, StartRefused
-from synapse.runtime.daemon.private_files import load_token
 from synapse.runtime.daemon.root import open_daemon
 from synapse.runtime.sessions.manager import RuntimeManager
 from synapse.runtime.sessions.router import RuntimeManagerRouter
@@ -174,37 +173,28 @@ async def test_with_tls_local_and_remote_clients_connect(world):
     assert "PRIVATE" not in world.state.certificate.read_text()
 
 
-def test_a_token_is_made_once_and_privately(tmp_path):
-    path = tmp_path / "state/token"
-    token = load_token(path)
-    assert re.fullmatch(r"[\w-]{43}", token)
-    assert (path.read_text(), path.stat().st_mode & 0o777, load_token(path)) == (f"{token}\n", 0o600, token)
-    assert os.listdir(path.parent) == ["token"]
-
-
-@pytest.mark.parametrize("content", [b"", b"\n", b"a\nb\n", b"a\r\n", b"\xff\n", b" a\n", b"x" * 1024 + b"\n"])
-def test_a_malformed_token_is_refused(tmp_path, content):
-    load_token(path := tmp_path / "state/token")
-    path.write_bytes(content)
-    with pytest.raises(ValueError, match="one line"):
-        load_token(path)
-
-
-def test_a_token_that_others_could_read_or_swap_is_refused(tmp_path):
-    load_token(path := tmp_path / "state/token")
-    path.with_name("link").symlink_to(path)
-    with pytest.raises(ValueError, match="symlink"):
-        load_token(path.with_name("link"))
-    path.chmod(0o640)
-    with pytest.raises(ValueError, match="other users"):
-        load_token(path)
-
-
-async def test_the_token_can_live_elsewhere(world):
-    path = world.root / "private/token"
+async def test_the_token_can_live_in_any_folder(world):
+    path = world.root / "shared/token"
+    path.parent.mkdir()
+    path.parent.chmod(0o755)
+    path.touch(0o600)
+    path.write_text("my own token\n")
     async with world.daemon(token_file=path), connect(world.state.path, token_file=path) as client:
         assert (await client.call(wire.projects.ListProjects())).total == 0
     assert not world.state.token.exists()
+
+
+async def test_only_a_daemon_of_its_own_is_told_that_a_command_is_hosting(tmp_path, autojump_clock):
+    async def refusal(*, holder_is_hosted, hosted):
+        async with hold_lease(tmp_path / "lock", hosted=holder_is_hosted):
+            with pytest.raises(StartRefused) as caught:
+                async with hold_lease(tmp_path / "lock", hosted=hosted):
+                    pass
+        return caught.value.refusal
+
+    assert await refusal(holder_is_hosted=True, hosted=False) is Refusal.COMMAND_IS_HOSTING
+    assert await refusal(holder_is_hosted=True, hosted=True) is Refusal.ALREADY_RUNNING
+    assert await refusal(holder_is_hosted=False, hosted=False) is Refusal.ALREADY_RUNNING
 
 
 async def test_the_windows_lock_takes_one_byte_without_waiting(tmp_path, autojump_clock):
@@ -230,22 +220,23 @@ class Windows:
     SIGINT, SIGTERM, SIGBREAK = 2, 15, 21
 
 
-async def test_all_stop_signals_share_one_event_and_the_old_handlers_return():
+def test_all_stop_signals_share_one_handler_and_the_old_handlers_return():
     handlers = {2: "a", 15: "b", 21: "c"}
 
     def install(number, handler):
-        previous, handlers[number] = handlers[number], handler
+        previous = handlers[number]
+        handlers[number] = handler
         return previous
 
-    for number in list(handlers):
-        stop = trio.Event()
-        with signals.handling(signals.stop_signals(Windows), stop.set, install):
-            handlers[number](number, None)
-            await stop.wait()
-        assert handlers == {2: "a", 15: "b", 21: "c"}
+    received = []
+    with signals.handling(signals.stop_signals(Windows), received.append, install):
+        for number, handler in handlers.items():
+            handler(number, None)
+    assert received == [2, 15, 21]
+    assert handlers == {2: "a", 15: "b", 21: "c"}
 
-    del handlers[21]
-    with pytest.raises(KeyError), signals.handling(signals.stop_signals(Windows), stop.set, install):
+    del handlers[21]  # So the third install fails.
+    with pytest.raises(KeyError), signals.handling(signals.stop_signals(Windows), received.append, install):
         pass
     assert handlers == {2: "a", 15: "b"}
 

@@ -1,14 +1,11 @@
-"""The modules that all others stand on."""
+"""The modules that start first: the log, the lease, the settings, the store, and the clients for outgoing requests.
+
+Each module is a `_boot_` function, which starts and stops it, followed by the `Module` that declares it.
+"""
 
 import importlib
 from collections.abc import AsyncIterator
-from contextlib import (
-    AsyncExitStack,
-    ExitStack,
-    asynccontextmanager,
-    nullcontext,
-    suppress,
-)
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from pathlib import Path
 from types import ModuleType
 
@@ -25,7 +22,7 @@ from synapse.runtime.daemon.private_files import PepperFile, make_private_folder
 from synapse.runtime.placement import Placement
 from synapse.runtime.scheduler import SchedulerJob
 from synapse.settings import Settings, database_url, global_settings_path, load_global_settings
-from synapse.statedir import HOST_PREFIX, config_dir, resolved_catalog_path
+from synapse.statedir import config_dir, resolved_catalog_path
 from synapse.store.store import NewerSchema, Store, open_database, open_store
 
 
@@ -35,7 +32,8 @@ async def _boot_log(context: Context) -> AsyncIterator[None]:
     with ExitStack() as stack:
         with refusing(Refusal.STATE_DIR, OSError, ValueError):
             make_private_folder(state_dir.path)
-            context.expose(Secrets, stack.enter_context(open_log(state_dir.log)))
+            secrets = stack.enter_context(open_log(state_dir.log))
+        context.expose(Secrets, secrets)
         yield
 
 
@@ -52,7 +50,7 @@ LOG = Module(
 @asynccontextmanager
 async def _boot_lease(context: Context) -> AsyncIterator[None]:
     options = context.get(Options)
-    async with hold_lease(options.state_dir.lock, prefix=HOST_PREFIX * options.hosted) as lease:
+    async with hold_lease(options.state_dir.lock, hosted=options.hosted) as lease:
         context.expose(Lease, lease)
         yield
 
@@ -70,17 +68,18 @@ LEASE = Module(
 
 @asynccontextmanager
 async def _boot_settings(context: Context) -> AsyncIterator[None]:
-    def health() -> Health:
-        try:
-            load_global_settings()
-        except SettingsError as error:
-            return Health("settings", "unavailable", str(error), "Correct it. No restart is needed.")
-        return Health("settings", "ready", str(global_settings_path()))
-
     with refusing(Refusal.SETTINGS, SettingsError):
         context.expose(Settings, load_global_settings())
-    context.report_health(lambda: [health()])
+    context.report_health(lambda: [_settings_health()])
     yield
+
+
+def _settings_health() -> Health:
+    try:
+        load_global_settings()
+    except SettingsError as error:
+        return Health("settings", "unavailable", str(error), "Correct it. No restart is needed.")
+    return Health("settings", "ready", str(global_settings_path()))
 
 
 SETTINGS = Module("settings", _boot_settings, depends_on=("log",), exposes=(Settings,), stop_weight=0.25)
@@ -88,14 +87,18 @@ SETTINGS = Module("settings", _boot_settings, depends_on=("log",), exposes=(Sett
 
 @asynccontextmanager
 async def _boot_catalog(context: Context) -> AsyncIterator[None]:
+    url = database_url()
+    if url:
+        opening = import_clustering().open_postgres(url)
+        refusal = Refusal.POSTGRES
+    else:
+        opening = open_database(resolved_catalog_path(context.get(Options).state_dir))
+        refusal = Refusal.DATABASE
     async with AsyncExitStack() as stack:
-        failure = Refusal.POSTGRES if (url := database_url()) else Refusal.DATABASE
-        with refusing(failure, StoreError), refusing(Refusal.NEWER_DATABASE, NewerSchema):
-            path = resolved_catalog_path(context.get(Options).state_dir)
-            database = await stack.enter_async_context(
-                import_clustering().open_postgres(url) if url else open_database(path)
-            )
-        context.expose(Store, store := await stack.enter_async_context(open_store(database)))
+        with refusing(refusal, StoreError), refusing(Refusal.NEWER_DATABASE, NewerSchema):
+            database = await stack.enter_async_context(opening)
+        store = await stack.enter_async_context(open_store(database))
+        context.expose(Store, store)
         context.report_health(lambda: [store.health()])
         yield
 
@@ -124,13 +127,23 @@ CATALOG = Module(
 
 @asynccontextmanager
 async def _boot_node(context: Context) -> AsyncIterator[None]:
-    named = context.setting("cluster").pepper_file
-    path = config_dir() / Path(named).expanduser() if named else context.get(Options).state_dir.pepper
+    """Join the cluster, if there is one. The pepper file belongs here because a cluster's settings can name it."""
     with refusing(Refusal.PEPPER, OSError, ValueError):
-        context.expose(PepperFile, PepperFile(path))
-    async with import_clustering().join(context) if database_url() else nullcontext(Placement()) as placement:
-        context.expose(Placement, placement)
+        context.expose(PepperFile, PepperFile(_pepper_path(context)))
+    if database_url():
+        async with import_clustering().join(context) as node:
+            context.expose(Placement, node)
+            yield
+    else:
+        context.expose(Placement, Placement())
         yield
+
+
+def _pepper_path(context: Context) -> Path:
+    shared_file = context.setting("cluster").pepper_file
+    if shared_file:
+        return config_dir() / Path(shared_file).expanduser()
+    return context.get(Options).state_dir.pepper
 
 
 NODE = Module(
@@ -163,7 +176,8 @@ HTTP = Module(
 
 @asynccontextmanager
 async def _boot_models(context: Context) -> AsyncIterator[None]:
-    context.expose(ModelClient, client := ModelClient(context.get(Http)))
+    client = ModelClient(context.get(Http))
+    context.expose(ModelClient, client)
     context.report_health(lambda: provider_health(current_settings(), client.troubles))
     yield
 
@@ -180,12 +194,17 @@ MODELS = Module(
 
 
 def import_clustering() -> ModuleType:
+    """Import the cluster's code, which needs the `postgres` extra. A daemon on its own never loads it."""
     with refusing(Refusal.NEEDS_EXTRA, ImportError):
         return importlib.import_module("synapse.runtime.daemon.clustering")
 
 
 def current_settings() -> Settings:
-    """For health, where the settings module reports a broken file."""
-    with suppress(SettingsError):
+    """Give the settings as they are now, for a health probe.
+
+    A broken file gives the defaults, because the `settings` module already reports it.
+    """
+    try:
         return load_global_settings()
-    return Settings()
+    except SettingsError:
+        return Settings()

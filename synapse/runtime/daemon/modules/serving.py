@@ -1,10 +1,9 @@
-"""The modules that face callers and the operating system."""
+"""The modules that face the outside: access control, the web console, the listener and the stop signals."""
 
 from collections.abc import AsyncIterator
-from contextlib import (
-    asynccontextmanager,
-    nullcontext,
-)
+from contextlib import asynccontextmanager, nullcontext
+
+import trio
 
 from synapse.console import handlers as console
 from synapse.console.site import SITE
@@ -13,7 +12,7 @@ from synapse.contract.ports import AgentRuntimeService
 from synapse.runtime.composition import Context, Module, Resource
 from synapse.runtime.daemon import signals
 from synapse.runtime.daemon.lease import Lease
-from synapse.runtime.daemon.listening import Address, discoverable, listen, tls_context
+from synapse.runtime.daemon.listening import Address, discoverable, listen, prepare_tls
 from synapse.runtime.daemon.logfile import Secrets
 from synapse.runtime.daemon.options import Options, Refusal, StartRefused, StopRequest, refusing
 from synapse.runtime.daemon.private_files import PepperFile, load_token
@@ -74,17 +73,19 @@ CONSOLE = Module(
 
 @asynccontextmanager
 async def _boot_server(context: Context) -> AsyncIterator[None]:
-    options, settings = context.get(Options), context.setting("server")
-    tls = tls_context(options, settings)
-    limits = Limits(options.profile.connections, options.profile.requests, options.profile.streams)
+    options = context.get(Options)
+    settings = context.setting("server")
+    profile = options.profile
+    tls = prepare_tls(options, settings)
     server = RuntimeWebSocketServer(
         context.get(AgentRuntimeService),
-        (*settings.hosts, options.host),
-        limits,
-        [each.declaration for each in context.collect(Site)],
+        hosts=(*settings.hosts, options.host),
+        limits=Limits(profile.connections, profile.requests, profile.streams),
+        sites=[each.declaration for each in context.collect(Site)],
     )
     async with listen(options) as listener, server.serving([listener], tls):
-        address = Address(options.host, listener.socket.getsockname()[1], secure=tls is not None)
+        port = listener.socket.getsockname()[1]
+        address = Address(options.host, port, secure=tls is not None)
         with discoverable(options.state_dir, address, context.get(Lease).instance_id) as discovery:
             context.expose(Discovery, discovery)
             context.report_health(lambda: [Health("server", "ready", address.url)])
@@ -113,8 +114,15 @@ SERVER = Module(
 
 @asynccontextmanager
 async def _boot_signals(context: Context) -> AsyncIterator[None]:
-    wanted, stop = [] if context.get(Options).hosted else signals.stop_signals(), context.get(StopRequest)
-    with signals.handling(wanted[:1], stop.interrupt), signals.handling(wanted[1:], stop.request):
+    stop_request = context.get(StopRequest)
+    trio_token = trio.lowlevel.current_trio_token()
+
+    def on_signal(number: int) -> None:
+        # A handler can interrupt any line of code, so it leaves the work to Trio's loop.
+        trio_token.run_sync_soon(stop_request.on_signal, number, idempotent=True)
+
+    numbers = [] if context.get(Options).hosted else signals.stop_signals()
+    with signals.handling(numbers, on_signal):
         yield
 
 
