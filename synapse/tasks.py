@@ -1,4 +1,4 @@
-"""Two small shapes of Trio code that every layer needs."""
+"""Two small Trio helpers that every layer needs: background tasks, and a wake-up call."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,7 +8,10 @@ import trio
 
 @asynccontextmanager
 async def open_background(patience_s: float = 0) -> AsyncIterator[trio.Nursery]:
-    """A nursery whose tasks end with the block, or that long after it. A lone error leaves it bare, not in a group."""
+    """Open a nursery whose tasks are cancelled when the block ends, or `patience_s` seconds after that.
+
+    A single error is raised as itself rather than in a group, so that callers can catch it with a plain `except`.
+    """
     try:
         async with trio.open_nursery() as nursery:
             yield nursery
@@ -22,11 +25,11 @@ async def open_background(patience_s: float = 0) -> AsyncIterator[trio.Nursery]:
         error = group.exceptions[0]
     else:
         return
-    raise error
+    raise error  # Inside the `except`, this would replace the error's own context by the group.
 
 
 class Signal:
-    """Wakes whoever is waiting now. It keeps no state, so wait in a loop around your own condition."""
+    """Wakes the tasks that are waiting now. It keeps no state, so wait in a loop around your own condition."""
 
     def __init__(self) -> None:
         self._waiting = trio.lowlevel.ParkingLot()

@@ -1,1 +1,1 @@
-"""The user's MCP servers."""
+"""The client side of MCP: the user's servers, whose tools the agent can call."""

@@ -1,6 +1,5 @@
 """The HTTP client, against servers that answer in bytes."""
 
-import math
 import ssl
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -10,7 +9,7 @@ import trio
 import trustme
 
 from synapse.contract.errors import NetworkError
-from synapse.network.http import open_http
+from synapse.network.http import MAX_IDLE_S, open_http
 from synapse.tasks import open_background
 
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -20,7 +19,9 @@ CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n1\r\nh\r\n1;x=y\r\ni\r\n"
 
 @pytest.fixture
 def tls(tmp_path, monkeypatch):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    """A server's TLS context, whose certificate the client trusts."""
+    authority = trustme.CA()
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1", "model.invalid").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
@@ -29,6 +30,8 @@ def tls(tmp_path, monkeypatch):
 
 @asynccontextmanager
 async def serving(handle):
+    """Yields a client, and the address of a server that gives each connection to `handle`."""
+
     async def quietly(stream):
         with suppress(trio.BrokenResourceError):
             await handle(stream)
@@ -46,6 +49,12 @@ async def get(http, url, **headers):
 async def answer_once(answer, stream):
     await stream.receive_some()
     await stream.send_all(answer)
+
+
+async def answer_each(connections, stream):
+    connections.append(stream)
+    async for request in stream:
+        await stream.send_all(CHUNKED if b"/unfinished" in request else WHOLE)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +84,7 @@ async def test_each_way_to_frame_a_body(answer):
         (b"SSH-2.0\r\n", "not valid HTTP"),
         (OK + b"X: y\r\n" * 100_000, "too long"),
     ],
-    ids=range(5),
+    ids=["silence", "short body", "no last chunk", "another protocol", "endless headers"],
 )
 async def test_a_broken_answer_names_its_cause(answer, cause):
     async with serving(partial(answer_once, answer)) as (http, address):
@@ -87,15 +96,18 @@ async def test_a_broken_answer_names_its_cause(answer, cause):
 @pytest.mark.parametrize("scheme", ["http", "https"])
 async def test_a_refusal_is_heard_while_a_large_request_is_still_going_out(scheme, hangs_up, tls):
     async def refuse(stream):
-        stream = trio.SSLStream(stream, tls, server_side=True, https_compatible=True) if scheme == "https" else stream
+        if scheme == "https":
+            stream = trio.SSLStream(stream, tls, server_side=True, https_compatible=True)
         await answer_once(b"HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno", stream)
-        await trio.sleep(0 if hangs_up else math.inf)
+        if not hangs_up:
+            await trio.sleep_forever()
 
     async with (
         serving(refuse) as (http, address),
-        http.request("POST", f"{scheme}://{address}", {}, bytes(2**24)) as got,
+        http.request("POST", f"{scheme}://{address}", {}, bytes(2**24)) as response,
     ):
-        assert (got.status, await got.read(10)) == (413, b"no")
+        assert response.status == 413
+        assert await response.read(10) == b"no"
 
 
 async def test_a_header_cannot_carry_another():
@@ -105,36 +117,78 @@ async def test_a_header_cannot_carry_another():
 
 
 async def test_a_connection_is_used_again_unless_it_was_closed_or_left_unread():
-    async def handle(stream):
-        streams.append(stream)
-        async for request in stream:
-            await stream.send_all(CHUNKED if b"/unfinished" in request else WHOLE)
+    connections = []
+    async with serving(partial(answer_each, connections)) as (http, address):
+        for _ in range(3):
+            assert await get(http, f"http://{address}") == b"hi"
+        assert len(connections) == 1
 
-    streams = []
-    async with serving(handle) as (http, address):
-        assert ([await get(http, f"http://{address}") for _ in range(3)], len(streams)) == ([b"hi"] * 3, 1)
-        streams[0].socket.shutdown(1)
+        await connections[0].send_eof()
         async with http.request("GET", f"http://{address}/unfinished", {}):
-            pass
-        assert (await get(http, f"http://{address}"), len(streams)) == (b"hi", 3)
+            assert len(connections) == 2
+
+        assert await get(http, f"http://{address}") == b"hi"
+        assert len(connections) == 3
+
+
+async def test_a_connection_that_was_idle_for_long_is_not_used_again(mock_clock):
+    connections = []
+    async with serving(partial(answer_each, connections)) as (http, address):
+        await get(http, f"http://{address}")
+        mock_clock.jump(MAX_IDLE_S + 1)
+        await get(http, f"http://{address}")
+        assert len(connections) == 2
+
+
+async def test_tls_records_that_arrive_together_are_read_together(tls):
+    async def send_a_record_for_each_byte(stream):
+        stream = trio.SSLStream(stream, tls, server_side=True)
+        await answer_once(OK + b"Content-Length: 5\r\n\r\n", stream)
+        await head_was_read.wait()
+        for byte in b"hello":
+            await stream.send_all(bytes([byte]))
+        body_was_sent.set()
+        await trio.sleep_forever()
+
+    head_was_read = trio.Event()
+    body_was_sent = trio.Event()
+    async with (
+        serving(send_a_record_for_each_byte) as (http, address),
+        http.request("GET", f"https://{address}", {}) as response,
+    ):
+        head_was_read.set()
+        await body_was_sent.wait()
+        assert [piece async for piece in response] == [b"hello"]
+
+
+async def test_certificates_that_cannot_be_read_are_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+    async with serving(partial(answer_once, WHOLE)) as (http, address):
+        with pytest.raises(NetworkError, match="SSL_CERT_FILE"):
+            await get(http, f"https://{address}")
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
 async def test_tls_goes_through_a_proxys_tunnel(scheme, tls, monkeypatch):
-    async def proxy(stream):
-        stream = trio.SSLStream(stream, tls, server_side=True) if scheme == "https" else stream
-        asked.append(await stream.receive_some())
+    async def proxy_and_server(stream):
+        if scheme == "https":
+            stream = trio.SSLStream(stream, tls, server_side=True)
+        requests.append(await stream.receive_some())
         await stream.send_all(OK + b"\r\n")
-        asked.append(await (inner := trio.SSLStream(stream, tls, server_side=True)).receive_some())
-        for byte in WHOLE:  # a record each
-            await inner.send_all(bytes([byte]))
+        tunnel = trio.SSLStream(stream, tls, server_side=True)
+        requests.append(await tunnel.receive_some())
+        for byte in WHOLE:  # Each byte goes in a record of its own.
+            await tunnel.send_all(bytes([byte]))
         await trio.sleep_forever()
 
-    asked = []
+    requests = []
     monkeypatch.setenv("no_proxy", "")
-    async with serving(proxy) as (http, address):
+    async with serving(proxy_and_server) as (http, address):
         monkeypatch.setenv("https_proxy", f"{scheme}://me:p%40ss@{address}")
         assert await get(http, "https://model.invalid/a?b") == b"hi"
-    assert asked[0].startswith(b"CONNECT model.invalid:443 ")
-    assert asked[1].startswith(b"GET /a?b ")
-    assert [b"bWU6cEBzcw==" in each for each in asked] == [True, False]
+    to_proxy, to_server = requests
+    assert to_proxy.startswith(b"CONNECT model.invalid:443 ")
+    assert to_server.startswith(b"GET /a?b ")
+    password = b"bWU6cEBzcw=="
+    assert password in to_proxy
+    assert password not in to_server
