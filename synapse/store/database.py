@@ -1,4 +1,7 @@
-"""What the store needs of a database. In both kinds commits take turns, so the same SQL means the same."""
+"""What the store needs of a database, and what SQLite and PostgreSQL share.
+
+In both, only one commit happens at a time, so the same SQL has the same meaning. Its parameters are written `?`.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -11,47 +14,71 @@ from synapse.contract.health import Health
 
 T = TypeVar("T")
 Statement = tuple[str, Sequence[Sequence[object]]]  # SQL, and the rows of parameters to run it with
-Topic = int | str  # what a commit changed, for the other nodes: a session's id, or a name
+Step = tuple[str, Sequence[object]]  # SQL, and the parameters of one execution
 
+# A topic tells the other nodes of a cluster what a commit changed. It is a session's id for that session's log, a
+# node's id for that node's calls, or a name such as these.
+Topic = int | str
 MEMBERS = "members"
 PROJECTS = "projects"
 
-ROWS_AT_ONCE = 32
+ROWS_AT_ONCE = 32  # in one INSERT
 
 
 class NewerSchema(StoreError):
-    pass
+    """A later release has written the database, so this one must not touch it."""
 
 
 class Reader(Protocol):
+    """One snapshot of the database. It is valid only until the query that was given it returns."""
+
     def execute(self, sql: str, parameters: Sequence[Any], /) -> Iterable[Any]: ...
 
 
 class Database(Protocol):
-    outage: StoreError | None  # while it is known that no request would get an answer
+    """An open database. Its methods raise `StoreError`, never the driver's own errors."""
+
+    outage: StoreError | None  # set while it is known that no request would get an answer
 
     def fail_on_outage(self) -> AbstractContextManager[None]:
-        """An outage ends the block with its error. Outside of one, work waits for the outage to pass."""
+        """Make an outage end the block with its error. Outside such a block, work waits for the outage to pass."""
 
     def health(self, failed_commit: StoreError | None) -> Health: ...
 
     async def read(self, query: Callable[[Reader], T]) -> T:
-        """Run `query` on one snapshot of the database."""
+        """Run `query` in a worker thread, on one snapshot of the database."""
 
     async def read_small(self, query: Callable[[Reader], T]) -> T:
-        """The same, for a few rows by an index."""
+        """Like `read`, for a few rows by an index. Such a query may run without a thread."""
 
     async def commit(self, statements: Iterable[Statement], topics: Collection[Topic], *, durable: bool) -> None:
-        """Any commit survives the death of the process. A `durable` one survives a power cut too."""
+        """Run one transaction. Any commit survives the death of the process, and a `durable` one a power cut too."""
 
-    async def reclaim_space(self) -> None: ...
+    async def reclaim_space(self) -> None:
+        """Give the space of deleted rows back to the file system."""
 
 
-def joined(statements: Iterable[Statement]) -> Iterator[tuple[str, Sequence[object]]]:
-    """Like inserts that stand together become one. Each execution gives up the GIL, and waits long to get it back."""
-    for sql, group in groupby(statements, key=itemgetter(0)):
-        rows, (_, is_insert, one_row) = [row for _, rows in group for row in rows], sql.partition(" VALUES ")
-        size = ROWS_AT_ONCE if is_insert and not one_row.strip("(?, )") else 1
-        for start in range(0, len(rows), size):
-            part = rows[start : start + size]
-            yield sql + f", {one_row}" * (len(part) - 1), list(chain.from_iterable(part))
+def batched(statements: Iterable[Statement]) -> Iterator[Step]:
+    """Turn statements into executions, joining neighbouring rows of the same plain INSERT into one.
+
+    Fewer executions matter because each gives up the GIL, and a busy daemon is slow to hand it back.
+    """
+    for sql, neighbours in groupby(statements, key=itemgetter(0)):
+        rows = [row for _, rows in neighbours for row in rows]
+        placeholders = _row_placeholders(sql)
+        if not placeholders:
+            for row in rows:
+                yield sql, row
+            continue
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            batch = rows[start : start + ROWS_AT_ONCE]
+            further_rows = f", {placeholders}" * (len(batch) - 1)
+            yield sql + further_rows, list(chain.from_iterable(batch))
+
+
+def _row_placeholders(sql: str) -> str | None:
+    """Give the `(?, ?)` of a statement that ends with `VALUES (?, ?)`. No other statement can take more rows."""
+    _, _, ending = sql.partition(" VALUES ")
+    if ending and not ending.strip("(?, )"):
+        return ending
+    return None

@@ -166,6 +166,10 @@ class Store:
     async def select(self, sql: str, *parameters: object) -> list[Any]:
         return await self.read(lambda db: list(db.execute(sql, parameters)))
 
+    async def select_value(self, sql: str, *parameters: object) -> Any:
+        rows = await self.select(sql, *parameters)
+        return rows[0][0] if rows else None
+
     def write(self, sql: str, *parameters: object) -> None:
         self._writer.queue((sql, [parameters]))
 

@@ -1,1 +1,1 @@
-"""What the core does not need in order to run a turn."""
+"""Unattended work: schedules start runs, and webhooks report on them. A run needs neither."""

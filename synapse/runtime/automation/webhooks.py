@@ -1,4 +1,8 @@
-"""Posting run endings and approval requests to the user's addresses, signed as Standard Webhooks."""
+"""Posts the endings of runs, and their requests for approval, to the user's addresses.
+
+Messages are signed as https://www.standardwebhooks.com specifies. Their order and their retries are the dispatcher's
+business: each webhook is one lane of `CONSUMER`.
+"""
 
 import base64
 import hmac
@@ -19,42 +23,46 @@ TIMEOUT_S = 15
 
 
 class Webhooks:
-    def __init__(self, http: Http, announced: Announcements) -> None:
-        self._http, self._announced = http, announced
+    """Sends one message at a time. It reads the settings at each use, so that a change needs no restart."""
+
+    def __init__(self, http: Http, announcements: Announcements) -> None:
+        self._http = http
+        self._announcements = announcements
 
     def names(self) -> list[str]:
         return list(load_global_settings().webhooks)
 
     async def post(self, name: str, item: Announcement) -> str:
+        """Send the item to the webhook of that name, and say how it answered. All but a 2xx raises `NetworkError`."""
         settings = load_global_settings().webhooks.get(name)
         if not settings or not is_usable_url(settings.url):
             raise NetworkError("its settings are gone, or its address is not valid")
-        data = _facts(item) | (await self._content(item) if settings.content else {})
+
+        data = _facts(item)
+        if settings.content:
+            data |= await self._content(item)
         body = msgspec.json.encode({"type": f"run.{item.status}", "timestamp": iso(item.created_us), "data": data})
-        message_id, timestamp = f"msg_{item.run_id}_{item.turn_sequence}", str(now_us() // 10**6)
-        key = base64.b64decode(settings.secret.removeprefix("whsec_"))
-        signature = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
-        headers = {
-            "content-type": "application/json",
-            "webhook-id": message_id,
-            "webhook-timestamp": timestamp,
-            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
-        }
+        message_id = f"msg_{item.run_id}_{item.turn_sequence}"  # a repeat has the same, so a receiver can drop it
+        headers = _signed_headers(settings.secret, message_id, body)
+
         with trio.move_on_after(TIMEOUT_S):
             async with self._http.request("POST", settings.url, headers, body) as response:
-                if response.status // 100 != 2:
-                    raise NetworkError(f"it answered {response.status}")
-                return f"it answered {response.status}"
+                result = f"it answered {response.status}"
+                if not 200 <= response.status < 300:
+                    raise NetworkError(result)
+                return result
         raise NetworkError(f"it did not answer within {TIMEOUT_S} s")
 
     async def _content(self, item: Announcement) -> dict[str, Any]:
-        outcome = await self._announced.payload(item)
+        """Give the fields that a webhook gets only with `content = true`."""
+        outcome = await self._announcements.payload(item)
         if not isinstance(outcome, events.Outcome):
             return {}
         return {"answer": outcome.final_text, "error": outcome.error, "costUsd": outcome.cost_usd}
 
 
 def _facts(item: Announcement) -> dict[str, Any]:
+    """Give the fields that every message has. None of them holds anything that was said or written."""
     return {
         "projectId": item.project_id,
         "runId": item.run_id,
@@ -67,5 +75,23 @@ def _facts(item: Announcement) -> dict[str, Any]:
     }
 
 
-_KINDS = events.ENDING_KINDS | {events.TurnWaitingApproval.kind}
-CONSUMER = Consumer("webhooks", _KINDS, Webhooks, Webhooks.names, Webhooks.post)
+def _signed_headers(secret: str, message_id: str, body: bytes) -> dict[str, str]:
+    timestamp = str(now_us() // 10**6)
+    key = base64.b64decode(secret.removeprefix("whsec_"))
+    signature = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
+    return {
+        "content-type": "application/json",
+        "webhook-id": message_id,
+        "webhook-timestamp": timestamp,
+        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+    }
+
+
+CONSUMER = Consumer(
+    name="webhooks",
+    kinds=events.ENDING_KINDS | {events.TurnWaitingApproval.kind},
+    uses=Webhooks,
+    lanes=Webhooks.names,
+    handle=Webhooks.post,
+    lane_label="webhook",
+)

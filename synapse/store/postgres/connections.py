@@ -1,13 +1,13 @@
-"""Connections to the PostgreSQL primary. They block, and are used from worker threads.
+"""Connections to the PostgreSQL primary. They block, so they are used from worker threads.
 
-The pool is our own, as psycopg's backs off for long after a failover and cannot break a connection that hangs.
+The pool is our own, because psycopg's backs off for long after a failover and cannot break a connection that hangs.
 """
 
+import itertools
 import re
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain, count
 from typing import Any
 
 import psycopg
@@ -18,99 +18,148 @@ from psycopg.conninfo import conninfo_to_dict
 from synapse.contract.errors import Outage, StoreError
 
 OLDEST_SERVER = 14
-FETCHED_ROWS = 256
+FETCHED_ROWS = 256  # in one round trip
 
-_DEFAULTS = {
+_DEFAULT_OPTIONS = {  # the URL may override these
     "application_name": "synapse",
     "connect_timeout": 3,
     "keepalives_idle": 5,
     "keepalives_interval": 1,
     "keepalives_count": 3,
 }
-_REQUIRED = {"target_session_attrs": "read-write", "client_encoding": "utf8"}
-_SETUP = """SET synchronous_commit = on; SET default_transaction_isolation = 'read committed'; SET jit = off;
-    SET idle_in_transaction_session_timeout = '60s'; SET client_connection_check_interval = '1s';
+_REQUIRED_OPTIONS = {"target_session_attrs": "read-write", "client_encoding": "utf8"}
+_SET_UP = b"""
+    SET synchronous_commit = on;
+    SET default_transaction_isolation = 'read committed';
+    SET jit = off;
+    SET idle_in_transaction_session_timeout = '60s';
+    SET client_connection_check_interval = '1s';
     SELECT current_setting('server_encoding'), current_setting('synchronous_standby_names')"""
-_LOST = ("08", "57", "25006", "25P03")  # no connection, a server that stops, or one that is no primary any more
+
+_DISCONNECTED_SQLSTATES = (  # prefixes
+    "08",  # the connection failed
+    "57",  # the server is stopping, or an operator ended the connection
+    "25006",  # the server is read-only, so it is no longer the primary
+    "25P03",  # the server ended a connection that was idle in a transaction
+)
 
 
 class Disconnected(Outage):
-    """Another connection may do better. A commit may have happened."""
+    """The connection is lost, and another may do better. A commit that was under way may have happened."""
 
 
-def escaped(text: str) -> str:
-    """PostgreSQL's text cannot hold NUL. A noncharacter stands in for it, and is itself escaped."""
-    return text.replace("\uffff", "\uffff1").replace("\0", "\uffff0")
+def escaped(value: object) -> object:
+    """Make a value fit to store. PostgreSQL's text cannot hold NUL, so U+FFFF stands in for it and is escaped too."""
+    if isinstance(value, str):
+        return value.replace("\uffff", "\uffff1").replace("\0", "\uffff0")
+    return value
 
 
-class _Text(Loader):
+class _TextLoader(Loader):
+    """Reverses `escaped`."""
+
     def load(self, data: Buffer) -> str:
         return str(data, "utf-8").replace("\uffff0", "\0").replace("\uffff1", "\uffff")
 
 
-class _Sum(Loader):
+class _NumericLoader(Loader):
+    """Reads a `numeric` as an int, as SQLite would give it. Our only numerics are sums of integers."""
+
     def load(self, data: Buffer) -> int:
         return int(bytes(data))
 
 
 class PostgresConnection:
-    def __init__(self, parameters: dict[str, Any]) -> None:
-        self.raw = psycopg.connect(**parameters, autocommit=True, prepare_threshold=None)
-        self.socket = socket.socket(fileno=socket.dup(self.raw.fileno()))  # for another thread to shut down
-        self.raw.adapters.register_loader("text", _Text)
-        self.raw.adapters.register_loader("numeric", _Sum)
-        self._quote = Transformer(self.raw).as_literal
-        self._begin, self._cursors = b"", count()
+    """One connection, used by one thread at a time. Inside `snapshot` it is a `Reader`."""
 
-    def written_out(self, sql: str, parameters: Sequence[object]) -> bytes:
-        """With libpq's quoting in place of each `?`, so that many statements can go in one message."""
-        values = (
-            b"NULL" if value is None else self._quote(escaped(value) if isinstance(value, str) else value)
-            for value in parameters
-        )
-        return b"".join(chain.from_iterable(zip(sql.encode().split(b"?"), [*values, b""], strict=True)))
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.raw = psycopg.connect(**options, autocommit=True, prepare_threshold=None)
+        self.socket = socket.socket(fileno=socket.dup(self.raw.fileno()))  # for another thread to shut down
+        self.raw.adapters.register_loader("text", _TextLoader)
+        self.raw.adapters.register_loader("numeric", _NumericLoader)
+        self._quote = Transformer(self.raw).as_literal
+        self._cursor_numbers = itertools.count()
+        self._in_transaction = False
+
+    def bind(self, sql: str, parameters: Sequence[object]) -> bytes:
+        """Put each parameter, as libpq quotes it, in place of its `?`, so that many statements can share a message."""
+        first, *rest = sql.encode().split(b"?")
+        pieces = [first]
+        for value, following_sql in zip(parameters, rest, strict=True):
+            pieces.append(b"NULL" if value is None else self._quote(escaped(value)))
+            pieces.append(following_sql)
+        return b"".join(pieces)
 
     def run(self, *statements: bytes) -> list[Any]:
-        """In one message, so as one transaction that never waits for us. Gives the rows of the last."""
+        """Send the statements in one message, and give the rows of the last.
+
+        Unless a transaction is open, the message is one transaction. That one never waits for us, so a node that
+        freezes cannot keep a lock.
+        """
         cursor = self.raw.execute(b";".join(statements))
         while cursor.nextset():
             pass
-        return cursor.fetchall() if cursor.rownumber is not None else []
+        has_rows = cursor.rownumber is not None
+        return cursor.fetchall() if has_rows else []
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        self._begin = b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+        """Let every `execute` in the block see the same data. After an error, the pool discards the connection."""
         yield
-        if not self._begin:
+        if self._in_transaction:
+            self._in_transaction = False
             self.run(b"ROLLBACK")
 
     def execute(self, sql: str, parameters: Sequence[Any], /) -> Iterator[Any]:
-        """Within a snapshot. Rows come as they are asked for, so a reader that stops early costs no memory."""
-        name, begin, self._begin = b"c%d" % next(self._cursors), self._begin, b""
-        fetch = b"FETCH %d FROM %s" % (FETCHED_ROWS, name)
-        rows = self.run(begin, b"DECLARE %s NO SCROLL CURSOR FOR %s" % (name, self.written_out(sql, parameters)), fetch)
+        """Query the snapshot. Rows come as they are asked for, so a reader that stops early costs no memory."""
+        statements = []
+        if not self._in_transaction:  # it begins with the first query, which saves a round trip
+            self._in_transaction = True
+            statements.append(b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        cursor_name = b"c%d" % next(self._cursor_numbers)
+        declare = b"DECLARE %s NO SCROLL CURSOR FOR %s" % (cursor_name, self.bind(sql, parameters))
+        fetch = b"FETCH %d FROM %s" % (FETCHED_ROWS, cursor_name)
+        first_rows = self.run(*statements, declare, fetch)
+        if len(first_rows) < FETCHED_ROWS:
+            return iter(first_rows)
+        return itertools.chain(first_rows, self._fetch_the_rest(fetch))
 
-        def later() -> Iterator[Any]:
-            while more := self.run(fetch):
-                yield from more
+    def _fetch_the_rest(self, fetch: bytes) -> Iterator[Any]:
+        while rows := self.run(fetch):
+            yield from rows
 
-        return chain(rows, later() if len(rows) == FETCHED_ROWS else ())
+    def received_topics(self) -> list[str]:
+        """Give the topics of the notifications that have arrived. It does not block."""
+        topics = []
+        for notification in self.raw.notifies(timeout=0):
+            topics += notification.payload.split()
+        return topics
+
+    def close(self) -> None:
+        self.raw.close()
+        self.socket.close()
 
 
 class Pool:
+    """Makes connections as they are needed, and keeps the idle ones. Its callers' thread limits bound its size.
+
+    Many threads use it without a lock, so each step on its list and its set is a single atomic operation.
+    """
+
     def __init__(self, url: str) -> None:
         try:
-            self._parameters: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | _REQUIRED
+            self._options: dict[str, Any] = _DEFAULT_OPTIONS | conninfo_to_dict(url) | _REQUIRED_OPTIONS
         except psycopg.Error:  # its message would quote the password
             raise StoreError("SYNAPSE_DATABASE_URL is no PostgreSQL URL, such as postgresql://user@host/name") from None
         self._idle: list[PostgresConnection] = []
         self._all: set[PostgresConnection] = set()
         self._is_closed = False
-        self.description = ""
+        self.description = ""  # of the server that was last connected to
 
     @contextmanager
     def connection(self) -> Iterator[PostgresConnection]:
-        with translated():
+        """Lend a connection. After any error it is discarded, since its state is unknown."""
+        with translating_errors():
             connection = self.take()
             try:
                 yield connection
@@ -118,32 +167,25 @@ class Pool:
                 self.discard(connection)
                 raise
         self._idle.append(connection)
-        if self._is_closed:
+        if self._is_closed:  # an abandoned thread can outlive the pool
             self.close()
 
     def take(self) -> PostgresConnection:
+        """Give an idle connection, or a new one. The caller must `discard` it."""
         with suppress(IndexError):
             return self._idle.pop()
-        self._all.add(connection := PostgresConnection(self._parameters))
+        connection = PostgresConnection(self._options)
+        self._all.add(connection)
         try:
-            info = connection.raw.info
-            if (version := info.server_version // 10_000) < OLDEST_SERVER:
-                raise StoreError(f"PostgreSQL {OLDEST_SERVER} or later is needed, and this is {version}")
-            [(encoding, standbys)] = connection.run(_SETUP.encode())
-            if encoding != "UTF8":
-                raise StoreError(f"the database must be created with the encoding UTF8, not {encoding}")
+            self.description = _set_up(connection)
         except BaseException:
             self.discard(connection)
             raise
-        self.description = (
-            f"PostgreSQL {version} at {info.host}:{info.port}, with {'a' if standbys else 'no'} synchronous standby"
-        )
         return connection
 
     def discard(self, connection: PostgresConnection) -> None:
         self._all.discard(connection)
-        connection.raw.close()
-        connection.socket.close()
+        connection.close()
 
     def drop_idle(self) -> None:
         with suppress(IndexError):
@@ -151,7 +193,7 @@ class Pool:
                 self.discard(self._idle.pop())
 
     def hang_up(self) -> None:
-        """Also on those in use, which frees a thread that waits for a server that no longer answers."""
+        """End every connection. That frees the threads that wait for a server which no longer answers."""
         self.drop_idle()
         for connection in self._all.copy():
             with suppress(OSError):
@@ -162,12 +204,32 @@ class Pool:
         self.hang_up()
 
 
+def _set_up(connection: PostgresConnection) -> str:
+    """Configure a new connection, check that its server will do, and describe that server."""
+    info = connection.raw.info
+    version = info.server_version // 10_000
+    if version < OLDEST_SERVER:
+        raise StoreError(f"PostgreSQL {OLDEST_SERVER} or later is needed, and this is {version}")
+    [(encoding, standby_names)] = connection.run(_SET_UP)
+    if encoding != "UTF8":
+        raise StoreError(f"the database must be created with the encoding UTF8, not {encoding}")
+    standby = "a synchronous standby" if standby_names else "no synchronous standby"
+    return f"PostgreSQL {version} at {info.host}:{info.port}, with {standby}"
+
+
 @contextmanager
-def translated() -> Iterator[None]:
+def translating_errors() -> Iterator[None]:
+    """Turn the driver's errors into `Disconnected` or `StoreError`."""
     try:
         yield
     except psycopg.Error as error:
         text = re.sub(r"\s+", " ", error.diag.message_primary or str(error))
-        if error.sqlstate.startswith(_LOST) if error.sqlstate else isinstance(error, psycopg.OperationalError):
+        if _is_disconnection(error):
             raise Disconnected(f"the database cannot be reached: {text}") from error
         raise StoreError(f"the database failed: {text}") from error
+
+
+def _is_disconnection(error: psycopg.Error) -> bool:
+    if error.sqlstate:
+        return error.sqlstate.startswith(_DISCONNECTED_SQLSTATES)
+    return isinstance(error, psycopg.OperationalError)  # no server answered at all

@@ -1,4 +1,4 @@
-"""SQLite in WAL mode: one writing connection and a few reading ones, each used from a worker thread."""
+"""SQLite in WAL mode, with one connection that writes and a few that read. Readers never wait for the writer."""
 
 import os
 import sqlite3
@@ -18,51 +18,51 @@ import trio
 
 from synapse.contract.errors import StoreError
 from synapse.contract.health import Health
-from synapse.store.database import NewerSchema, Reader, Statement, T, Topic, joined
+from synapse.store.database import NewerSchema, Reader, Statement, T, Topic, batched
 from synapse.store.migrations import MIGRATIONS
 
-READERS = 2
+READERS = 2  # threads
 BUSY_TIMEOUT_S = 10  # only another program, such as a backup, can hold the write lock
+
+_SET_UP = """
+    PRAGMA auto_vacuum = INCREMENTAL;
+    PRAGMA journal_mode = WAL;
+    PRAGMA journal_size_limit = 8388608;
+    PRAGMA secure_delete = ON;
+    PRAGMA synchronous = FULL;
+"""
+_RECLAIM_SPACE = """
+    PRAGMA incremental_vacuum;
+    PRAGMA busy_timeout = 100;
+    PRAGMA wal_checkpoint(TRUNCATE);
+"""
+_DAMAGE_ERRORS = ("SQLITE_CORRUPT", "SQLITE_NOTADB")  # prefixes of the errors' names
 
 
 class Sqlite:
-    outage: StoreError | None = None
+    """The `Database` of a daemon on its own."""
+
+    outage: StoreError | None = None  # a local file has none
 
     def __init__(self, path: Path, migrations: Sequence[Sequence[str]], connections: ExitStack) -> None:
-        def connect(mode: str) -> sqlite3.Connection:
-            return sqlite3.connect(
-                f"{path.as_uri()}?mode={mode}",
-                uri=True,
-                timeout=BUSY_TIMEOUT_S,
-                isolation_level=None,
-                check_same_thread=False,
-            )
-
+        """Open and migrate the file. This blocks. `connections` owns what is opened, even if this then fails."""
         if not path.exists():
             path.touch(0o600)
-        # Read-only, because merely closing a writing connection folds the WAL into the file.
-        with closing(connect("ro")) as probe:
-            (version,) = probe.execute("PRAGMA user_version").fetchone()
+        version = _schema_version(path)
         if version > len(migrations):
             raise NewerSchema(f"{path} has schema {version}, and this release knows only {len(migrations)}")
 
-        self._writer = connections.enter_context(closing(connect("rw")))
-        self._writer.executescript(
-            """
-            PRAGMA auto_vacuum = INCREMENTAL;
-            PRAGMA journal_mode = WAL;
-            PRAGMA journal_size_limit = 8388608;
-            PRAGMA secure_delete = ON;
-            PRAGMA synchronous = FULL;
-            """
-        )
-        self._durable = True
-        self._damage: str | None = None
-        for number, steps in enumerate(migrations[version:], version + 1):
-            self._commit([(sql, [()]) for sql in (*steps, f"PRAGMA user_version = {number}")], durable=True)
-        self._readers = [connections.enter_context(closing(connect("ro"))) for _ in range(READERS + 1)]
+        self._writer = connections.enter_context(closing(_connect(path, "rw")))
+        self._writer.executescript(_SET_UP)
+        self._commits_are_durable = True  # which of the two `synchronous` settings the writer has now
+        for number, migration in enumerate(migrations[version:], version + 1):
+            self._migrate(migration, number)
+
+        # There is one for each reading thread, and one more for `read_small`.
+        self._readers = [connections.enter_context(closing(_connect(path, "ro"))) for _ in range(READERS + 1)]
         self._reading = trio.CapacityLimiter(READERS)
-        self._writing = trio.CapacityLimiter(1)  # its own, so that busy tools never hold up a commit
+        self._writing = trio.CapacityLimiter(1)  # not Trio's default one, so that busy tools never hold up a commit
+        self._damage: str | None = None  # the error that showed the file to be corrupt
 
     def fail_on_outage(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -76,38 +76,33 @@ class Sqlite:
         return Health("store", "ready", "SQLite in WAL mode")
 
     async def read(self, query: Callable[[Reader], T]) -> T:
-        return await self._watched(lambda: self._read(query), self._reading)
+        with self._noting_damage(), _translating_errors():
+            return await trio.to_thread.run_sync(self._read, query, limiter=self._reading)
 
     async def read_small(self, query: Callable[[Reader], T]) -> T:
-        """It takes less time than the trip to a thread, and no reader waits for a lock."""
-        with self._watching(), _translated():
+        """Run the query right here. It waits for no lock, so it takes less time than the trip to a thread."""
+        with self._noting_damage(), _translating_errors():
             return self._read(query)
 
     async def commit(self, statements: Iterable[Statement], topics: Collection[Topic], *, durable: bool) -> None:
-        await self._watched(lambda: self._commit(statements, durable), self._writing)
+        with self._noting_damage(), _translating_errors():
+            await trio.to_thread.run_sync(self._commit, statements, durable, limiter=self._writing)
 
     async def reclaim_space(self) -> None:
-        def work() -> None:
-            with suppress(sqlite3.OperationalError):  # the disk is full, or a backup is reading: the next time will do
-                self._writer.executescript(
-                    "PRAGMA incremental_vacuum; PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint(TRUNCATE);"
-                )
-            self._writer.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_S * 1000}")
-
-        await self._watched(work, self._writing)
-
-    async def _watched(self, work: Callable[[], T], limiter: trio.CapacityLimiter) -> T:
-        with self._watching(), _translated():
-            return await trio.to_thread.run_sync(work, limiter=limiter)
+        with self._noting_damage(), _translating_errors():
+            await trio.to_thread.run_sync(self._reclaim_space, limiter=self._writing)
 
     @contextmanager
-    def _watching(self) -> Iterator[None]:
+    def _noting_damage(self) -> Iterator[None]:
         try:
             yield
         except StoreError as error:
-            if getattr(error.__cause__, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            error_name = getattr(error.__cause__, "sqlite_errorname", "")
+            if error_name.startswith(_DAMAGE_ERRORS):
                 self._damage = str(error)
             raise
+
+    # The methods below block.
 
     def _read(self, query: Callable[[Reader], T]) -> T:
         reader = self._readers.pop()
@@ -119,17 +114,48 @@ class Sqlite:
             self._readers.append(reader)
 
     def _commit(self, statements: Iterable[Statement], durable: bool) -> None:
-        if durable != self._durable:
-            self._writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._durable = durable
+        if durable != self._commits_are_durable:
+            level = "FULL" if durable else "NORMAL"
+            self._writer.execute(f"PRAGMA synchronous = {level}")
+            self._commits_are_durable = durable
+        with self._writer:  # commits, or rolls back
+            self._writer.execute("BEGIN IMMEDIATE")
+            for sql, parameters in batched(statements):
+                self._writer.execute(sql, parameters)
+
+    def _migrate(self, migration: Sequence[str], number: int) -> None:
         with self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
-            for sql, parameters in joined(statements):
-                self._writer.execute(sql, parameters)
+            for sql in migration:
+                self._writer.execute(sql)
+            self._writer.execute(f"PRAGMA user_version = {number}")
+
+    def _reclaim_space(self) -> None:
+        with suppress(sqlite3.OperationalError):  # the disk is full, or a backup is reading; the next time will do
+            self._writer.executescript(_RECLAIM_SPACE)
+        self._writer.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_S * 1000}")
+
+
+def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    """Open a connection that any thread may use, and that begins no transaction by itself."""
+    return sqlite3.connect(
+        f"{path.as_uri()}?mode={mode}",
+        uri=True,
+        timeout=BUSY_TIMEOUT_S,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+
+
+def _schema_version(path: Path) -> int:
+    """Read the version without changing the file. Merely closing a writing connection would fold the WAL into it."""
+    with closing(_connect(path, "ro")) as connection:
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+    return int(version)
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _translating_errors() -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
@@ -138,23 +164,28 @@ def _translated() -> Iterator[None]:
 
 @asynccontextmanager
 async def open_database(path: Path, migrations: Sequence[Sequence[str]] = MIGRATIONS) -> AsyncIterator[Sqlite]:
+    """Open or create the file and bring its schema up to date. All connections close with the block."""
     with ExitStack() as connections:
-        with _translated():
+        with _translating_errors():
             database = await trio.to_thread.run_sync(Sqlite, path, migrations, connections)
         yield database
 
 
 def back_up(source: Path, target: Path) -> None:
-    """One consistent copy, whatever a daemon writes meanwhile. It blocks, and never replaces a file."""
+    """Make one consistent copy, whatever a daemon writes meanwhile. It blocks, and never replaces a file."""
     try:
-        with closing(sqlite3.connect(f"{source.as_uri()}?mode=ro", uri=True, timeout=BUSY_TIMEOUT_S)) as database:
-            target.touch(0o600, exist_ok=False)
-            try:
-                database.execute("VACUUM INTO ?", (str(target),))
-                with target.open("rb+") as file:
-                    os.fsync(file.fileno())
-            except BaseException:
-                target.unlink()
-                raise
+        with closing(_connect(source, "ro")) as database:
+            _copy_into_new_file(database, target)
     except (sqlite3.Error, OSError) as error:
         raise StoreError(f"{source} could not be backed up: {error}") from None
+
+
+def _copy_into_new_file(database: sqlite3.Connection, target: Path) -> None:
+    target.touch(0o600, exist_ok=False)
+    try:
+        database.execute("VACUUM INTO ?", (str(target),))
+        with target.open("rb+") as file:
+            os.fsync(file.fileno())
+    except BaseException:
+        target.unlink()
+        raise

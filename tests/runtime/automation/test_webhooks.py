@@ -1,12 +1,14 @@
 import socket
 
 import pytest
+import trio
 
 from synapse.client import events, wire
+from synapse.runtime.dispatcher import Dispatcher
 from tests.harness.receiver import SECRET
 from tests.harness.script import Refuse, write
 from tests.harness.talk import open_talk
-from tests.harness.world import until
+from tests.harness.world import PATIENCE_S, until
 
 pytestmark = pytest.mark.both_stores
 
@@ -61,6 +63,18 @@ def test_a_command_that_hosts_the_daemon_delivers_before_it_leaves(world, receiv
 def test_a_project_cannot_name_an_address(world, receiver):
     world.write(".synapse/config.toml", receiver.settings())
     assert "[webhooks] belongs in" in world.synapse("run", "go").stderr
+
+
+async def test_a_lane_that_waits_to_try_again_keeps_no_host_from_leaving(world, daemon, talk, receiver, monkeypatch):
+    monkeypatch.setattr("synapse.runtime.dispatcher.RETRY_DELAYS_S", (3600,))
+    world.configure(tables=receiver.settings())
+    receiver.is_failing = lambda: True
+    dispatcher = daemon.capabilities[Dispatcher]
+    with trio.fail_after(PATIENCE_S):
+        for _ in range(2):  # the second run's ending is announced while the lane waits
+            await talk.turn()
+            await dispatcher.drain()
+    assert world.sql("SELECT position, status FROM deliveries") == [(1, "retrying")]
 
 
 async def test_sending_one_by_hand_frees_those_behind_it(world, talk, receiver, monkeypatch):

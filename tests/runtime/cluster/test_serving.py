@@ -51,7 +51,7 @@ async def test_a_subagent_is_cancelled_from_another_node(both, a, b):
     async with open_talk(a) as talk, b.connect() as other:
         await talk.begin([call("task", prompt="look")], [hold := Hold()], "done")
         await until(hold.reached.is_set)
-        [(child,)] = a.sql("SELECT id FROM runs WHERE parent_id IS NOT NULL")
+        [(child,)] = await until(lambda: a.sql("SELECT id FROM runs WHERE parent_id IS NOT NULL"))
         await other.call(wire.runs.CancelRun(talk.ref.project_id, child))
         await talk.until(events.TurnCompleted)
         assert "cancelled" in talk.seen(events.ToolFinished)[0].output
