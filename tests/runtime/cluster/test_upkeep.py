@@ -1,5 +1,8 @@
 """A node polls only through the scheduler's jobs, and its heartbeat depends on none of them."""
 
+from contextlib import nullcontext
+from dataclasses import replace
+
 import trio
 
 from synapse.runtime.cluster.node import ClusterNode
@@ -25,7 +28,8 @@ async def wait_for_heartbeats(node, count):
 
 
 async def test_without_the_scheduler_a_node_keeps_its_lease_and_polls_nothing(a, short_lease):
-    modules = MODULES[: MODULES.index(SCHEDULER)]
+    idle_scheduler = replace(SCHEDULER, boot=lambda context: nullcontext())
+    modules = [idle_scheduler if module is SCHEDULER else module for module in MODULES]
     polls = []
     async with open_daemon(Options(a.state, port=0), modules=modules) as daemon:
         await daemon.lifecycle.start()
