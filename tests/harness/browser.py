@@ -1,4 +1,4 @@
-"""The console in real Chromium."""
+"""Opens the console in a real Chromium."""
 
 import shutil
 from contextlib import contextmanager
@@ -12,19 +12,32 @@ expect.set_options(timeout=PATIENCE_S * 1000)
 
 @contextmanager
 def open_console(world, **options):
-    """Logged in as a user would be. The page must have no error, and ask no other host for anything."""
-    link, faults = world.synapse("web", "--no-open").stdout.strip(), []
+    """Logs in as a user would, and gives the page. `page.link` is the login link, and `page.sent` are its requests.
+
+    At the end, the page must have had no error, and must have asked no other host for anything.
+    """
+    link = world.synapse("web", "--no-open").stdout.strip()
+    errors = []
+    requests = []
+
+    def note_policy_violation(message):
+        if "Content Security" in message.text:
+            errors.append(message.text)
+
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_context(**options).new_page()
         page.set_default_timeout(PATIENCE_S * 1000)
-        page.link, page.sent = link, []
-        page.on("pageerror", lambda error: faults.append(error.stack or error))
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        page.on("request", lambda request: page.sent.append(request))
+        page.link = link
+        page.sent = requests
+        page.on("pageerror", lambda error: errors.append(error.stack or error))
+        page.on("console", note_policy_violation)
+        page.on("request", lambda request: requests.append(request))
         page.goto(link)
         expect(page.get_by_role("heading", name="Needs you")).to_be_visible()
         yield page
-        faults += [each.url for each in page.sent if not each.url.startswith((link.partition("#")[0], "data:"))]
         browser.close()
-    assert faults == []
+
+    assert errors == []
+    own_address = link.partition("#")[0]
+    assert [request.url for request in requests if not request.url.startswith((own_address, "data:"))] == []

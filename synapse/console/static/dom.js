@@ -1,6 +1,17 @@
-// Building elements. A string always becomes text, never markup.
+// Builds the elements that all pages share. A string always becomes text here, never markup.
 
-/** `h("a.row", {href}, "text")`. Falsy children are left out. */
+import { folderName } from "./format.js";
+
+const TOAST_MS = 8000;
+const REFRESH_MS = 1500;
+const MAX_DIFF_LINES = 3000;
+
+/**
+ * Makes an element, as in `h("a.row", { href }, "text")`.
+ *
+ * The selector is a tag and its classes, and the tag is `div` if it is left out. An object of properties may follow.
+ * The rest are children, as for `fill`.
+ */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");
@@ -13,10 +24,17 @@ export function h(selector, ...children) {
   return fill(element, ...children);
 }
 
-/** Children that are there already stay in place, and so keep the focus. */
+/**
+ * Replaces an element's children, and returns the element.
+ *
+ * Arrays are flattened. Falsy children are left out, so `condition && child` works. A child that is already there
+ * stays in its place, and so keeps the focus.
+ */
 export function fill(element, ...children) {
   const wanted = children.flat(Infinity).filter(Boolean);
-  for (const child of Array.from(element.childNodes)) if (!wanted.includes(child)) child.remove();
+  for (const child of Array.from(element.childNodes)) {
+    if (!wanted.includes(child)) child.remove();
+  }
   let next = element.firstChild;
   for (const child of wanted) {
     if (child === next) next = next.nextSibling;
@@ -26,17 +44,48 @@ export function fill(element, ...children) {
   return element;
 }
 
-export function toast(text) {
-  const message = document.querySelector("#toasts").appendChild(h("p", text));
-  setTimeout(() => message.remove(), 8000);
+/**
+ * Fills `target` with `draw(await load(), refresh)`, now and then periodically until `signal` aborts.
+ *
+ * It draws again only when the data has changed, so that the focus and any typed text stay.
+ */
+export async function keepFresh(target, signal, load, draw) {
+  let drawnJson;
+
+  async function refresh() {
+    const data = await load();
+    const json = JSON.stringify(data);
+    if (json === drawnJson) return;
+    drawnJson = json;
+    fill(target, draw(data, refresh));
+  }
+
+  await refresh();
+  if (signal.aborted) return;
+  const timer = setInterval(() => {
+    // A failure is ignored, because `app.js` already shows when the daemon is away.
+    if (!document.hidden) refresh().catch(() => {});
+  }, REFRESH_MS);
+  signal.addEventListener("abort", () => clearInterval(timer));
 }
 
-/** It does nothing while its action runs, or for the second half of a double click. A failure is shown. */
-export function button(label, action, kind = "") {
-  const element = h(`button${kind}`, { type: "button" }, label);
-  element.onclick = async ({ detail }) => {
-    if (element.ariaDisabled || detail > 1) return;
-    element.ariaDisabled = "true"; // `disabled` would drop the keyboard's focus
+export function isTouchScreen() {
+  return matchMedia("(pointer: coarse)").matches;
+}
+
+/** Shows a message for a few seconds. */
+export function toast(text) {
+  const message = h("p", text);
+  document.querySelector("#toasts").append(message);
+  setTimeout(() => message.remove(), TOAST_MS);
+}
+
+/** Makes a button that shows its action's failure. It ignores a double click, and any click while the action runs. */
+export function button(label, action, classes = "") {
+  const element = h(`button${classes}`, { type: "button" }, label);
+  element.onclick = async ({ detail: clickCount }) => {
+    if (element.ariaDisabled || clickCount > 1) return;
+    element.ariaDisabled = "true"; // Setting `disabled` would drop the keyboard's focus.
     try {
       await action();
     } catch (error) {
@@ -47,32 +96,59 @@ export function button(label, action, kind = "") {
   return element;
 }
 
-export const badge = (state) => h(`span.badge.${state}`, state.replace("_", " "));
-export const empty = (...words) => h("p.empty", ...words);
-export const list = (rows, ...otherwise) => (rows.length ? h(".card.list", rows) : empty(...otherwise));
-export const figures = (pairs) => h(".figures", pairs.map(([name, value]) => h(".card", h("span.quiet", name), h("strong", value))));
-
+/** Each option is a pair of its value and its text. */
 export function select(label, options) {
-  return h("select", { ariaLabel: label }, options.map(([value, text]) => h("option", { value }, text)));
+  const elements = options.map(([value, text]) => h("option", { value }, text));
+  return h("select", { ariaLabel: label }, elements);
 }
 
-export function diff(text, limit = 3000) {
-  const kinds = { "+": ".added", "-": ".removed", "@": ".hunk" };
+export function projectSelect(projects) {
+  const options = projects.map((project) => [project.project_id, folderName(project.workspace_path)]);
+  return select("Project", options);
+}
+
+export function badge(state) {
+  return h(`span.badge.${state}`, state.replace("_", " "));
+}
+
+/** Makes a note that stands in for content that is missing. */
+export function placeholder(...children) {
+  return h("p.empty", ...children);
+}
+
+export function list(rows, textIfEmpty) {
+  return rows.length ? h(".card.list", rows) : placeholder(textIfEmpty);
+}
+
+/** Makes a row of large figures from pairs of a name and a value. */
+export function figures(pairs) {
+  const cards = pairs.map(([name, value]) => h(".card", h("span.quiet", name), h("strong", value)));
+  return h(".figures", cards);
+}
+
+/** Each column is a pair of its value and its tooltip. A value of `largest` gets the full height. */
+export function columnChart(label, columns, largest) {
+  const bars = columns.map(([value, title]) => {
+    const height = `${(100 * value) / largest}%`;
+    return h("span.bar", { title, style: { height } });
+  });
+  return h(".columns", { role: "img", ariaLabel: label }, bars);
+}
+
+/** Shows a unified diff in colour. A long one shows its start, and a button for the rest. */
+export function diff(text, limit = MAX_DIFF_LINES) {
   const lines = text.trimEnd().split("\n");
-  const shown = lines.slice(0, limit).map((line) => h(`span${/^(\+\+\+|---) /.test(line) ? ".hunk" : (kinds[line[0]] ?? "")}`, line || " "));
-  const rest = lines.length > limit && button(`Show ${lines.length - limit} more lines`, () => element.replaceWith(diff(text, Infinity)), ".small");
-  const element = h("pre.diff", { tabIndex: 0 }, shown, rest);
+  const element = h("pre.diff", { tabIndex: 0 }, lines.slice(0, limit).map(diffLine));
+  if (lines.length > limit) {
+    const showAll = () => element.replaceWith(diff(text, Infinity));
+    element.append(button(`Show ${lines.length - limit} more lines`, showAll, ".small"));
+  }
   return element;
 }
 
-/** Redraws only when the data has changed, so that focus and typed text stay. */
-export async function keepFresh(target, signal, load, draw) {
-  let known;
-  const refresh = async () => {
-    const data = await load();
-    if (known !== (known = JSON.stringify(data))) fill(target, draw(data, refresh));
-  };
-  await refresh();
-  const timer = setInterval(() => document.hidden || refresh().catch(() => {}), 1500); // an outage is shown elsewhere
-  signal.aborted ? clearInterval(timer) : signal.addEventListener("abort", () => clearInterval(timer));
+function diffLine(line) {
+  if (/^(@|\+\+\+ |--- )/.test(line)) return h("span.hunk", line);
+  if (line.startsWith("+")) return h("span.added", line);
+  if (line.startsWith("-")) return h("span.removed", line);
+  return h("span", line || " ");
 }

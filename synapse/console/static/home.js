@@ -1,71 +1,153 @@
-// What needs me, and what is running? And every session.
+// The two overviews. Home shows what needs the user and what is running, and Sessions lists a project's sessions.
 
-import { approval } from "./approval.js";
-import { composer } from "./composer.js";
-import { badge, button, empty, fill, h, keepFresh, list, select } from "./dom.js";
+import { approvalCard } from "./approval.js";
+import { Composer } from "./composer.js";
+import { badge, button, fill, h, keepFresh, list, placeholder, projectSelect } from "./dom.js";
+import { cost, dateAndTime, folderName, joinFacts, plural, sessionLink } from "./format.js";
 import { allProjects, call } from "./wire.js";
-import { cost, count, folder, line, moment, sessionLink } from "./words.js";
 
-function runRow(run) {
-  const facts = line(folder(run.detail.workspace_path), moment(run.created_at_ms), run.usage.cost_usd && cost(run.usage.cost_usd));
-  return h("a.row", { href: sessionLink(run.detail.session) }, h("span.grow", run.detail.title), h("span.quiet", facts), badge(run.status));
+const MAX_ACTIVE_RUNS = 100;
+const MAX_RECENT_RUNS = 15;
+
+export async function homePage(page, signal) {
+  const inbox = h("div");
+  const running = h("div");
+  const newTask = h("div");
+  const recent = h("div");
+  fill(
+    page,
+    [h("h2", "Needs you"), inbox],
+    [h("h2", "Running"), running],
+    [h("h2", "New task"), newTask],
+    [h("h2", "Recent"), recent],
+  );
+  await Promise.all([showInbox(inbox, signal), showRunning(running, signal), showRecent(recent, signal)]);
+  fill(newTask, newTaskForm(await allProjects()));
 }
 
-function question({ run, ...asked }) {
-  const title = h("a", { href: sessionLink(run.detail.session) }, run.detail.title);
-  return approval(run.detail.session, run.run_id, asked, h(".quiet", `${folder(run.detail.workspace_path)} · `, title));
+function showInbox(target, signal) {
+  // Each card is made only once, so that a new question does not wipe what is being typed into another.
+  const cards = new Map();
+
+  function cardFor(item) {
+    const key = `${item.run.run_id} ${item.question}`;
+    if (!cards.has(key)) cards.set(key, inboxCard(item));
+    return cards.get(key);
+  }
+
+  function draw({ items }) {
+    return items.length ? items.toReversed().map(cardFor) : placeholder("Nothing waits for you.");
+  }
+
+  return keepFresh(target, signal, () => call("inbox.list"), draw);
 }
 
-const newId = () => Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
-const projectChoice = (projects) => select("Project", projects.map((each) => [each.project_id, folder(each.workspace_path)]));
+function inboxCard({ run, actions, question }) {
+  const { session, title, workspace_path } = run.detail;
+  const heading = h(".quiet", `${folderName(workspace_path)} · `, h("a", { href: sessionLink(session) }, title));
+  return approvalCard(session, run.run_id, { actions, question }, heading);
+}
 
-function addProject() {
+function showRunning(target, signal) {
+  async function load() {
+    const running = await listRuns("running", MAX_ACTIVE_RUNS);
+    const queued = await listRuns("queued", MAX_ACTIVE_RUNS);
+    return [...running, ...queued];
+  }
+
+  return keepFresh(target, signal, load, (runs) => list(runs.map(runRow), "Nothing is running."));
+}
+
+function showRecent(target, signal) {
+  function draw(runs) {
+    const ended = runs.filter((run) => run.ended_at_ms);
+    return list(ended.map(runRow), "Finished runs will show here.");
+  }
+
+  return keepFresh(target, signal, () => listRuns(null, MAX_RECENT_RUNS), draw);
+}
+
+async function listRuns(status, limit) {
+  const { runs } = await call("run.list", { status, limit, detailed: true });
+  return runs;
+}
+
+function runRow({ detail, usage, status, created_at_ms }) {
+  const facts = joinFacts(folderName(detail.workspace_path), dateAndTime(created_at_ms), costIfAny(usage));
+  const href = sessionLink(detail.session);
+  return h("a.row", { href }, h("span.grow", detail.title), h("span.quiet", facts), badge(status));
+}
+
+function costIfAny(usage) {
+  return usage.cost_usd ? cost(usage.cost_usd) : null;
+}
+
+function newTaskForm(projects) {
+  if (projects.length === 0) {
+    return h(".card", h("p.quiet", "First name a folder to work in."), addProjectForm());
+  }
+  const project = projectSelect(projects);
+  const composer = new Composer({
+    chooseSession: () => ({ project_id: project.value, thread_id: randomId() }),
+    draftKey: "new",
+    extraControl: project,
+    onSent(session) {
+      location.hash = sessionLink(session);
+    },
+  });
+  return composer.element;
+}
+
+/** `crypto.randomUUID` would not do, because a page that comes over plain HTTP from another host lacks it. */
+function randomId() {
+  const bytes = crypto.getRandomValues(new Uint8Array(16));
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+function addProjectForm() {
   const path = h("input.grow", { placeholder: "/path/to/a/project", ariaLabel: "A project's folder" });
-  const add = button("Add project", async () => location.reload(await call("project.register", { workspace_path: path.value })));
-  return h(".row", path, add);
+
+  async function add() {
+    await call("project.register", { workspace_path: path.value });
+    location.reload();
+  }
+
+  return h(".row", path, button("Add project", add));
 }
 
-export async function home(page, signal) {
-  const [inbox, running, recent, start] = [h("div"), h("div"), h("div"), h("div")];
-  fill(page, h("h2", "Needs you"), inbox, h("h2", "Running"), running, h("h2", "New task"), start, h("h2", "Recent"), recent);
-  const runs = async (status, limit) => (await call("run.list", { status, limit, detailed: true })).runs;
-  const cards = new Map(); // kept, so that a new question does not wipe what is being typed into another
-  const card = (item, key = `${item.run.run_id} ${item.question}`) => cards.get(key) ?? cards.set(key, question(item)).get(key);
-  await Promise.all([
-    keepFresh(inbox, signal, () => call("inbox.list"), ({ items }) =>
-      items.length ? items.toReversed().map((item) => card(item)) : empty("Nothing waits for you."),
-    ),
-    keepFresh(running, signal, async () => [...(await runs("running", 100)), ...(await runs("queued", 100))], (found) =>
-      list(found.map(runRow), "Nothing is running."),
-    ),
-    keepFresh(recent, signal, () => runs(null, 15), (found) =>
-      list(found.filter((run) => run.ended_at_ms).map(runRow), "Finished runs will show here."),
-    ),
-  ]);
+export async function sessionsPage(page) {
   const projects = await allProjects();
-  if (!projects.length) return fill(start, h(".card", h("p.quiet", "First name a folder to work in."), addProject()));
-  const project = projectChoice(projects);
-  const newSession = () => ({ project_id: project.value, thread_id: newId() });
-  fill(start, composer({ chooseSession: newSession, draftKey: "new", extra: project, onSent: (session) => (location.hash = sessionLink(session)) }).element);
-}
-
-export async function sessions(page) {
-  const projects = await allProjects();
-  const [project, found] = [projectChoice(projects), h("div")];
+  const hasProjects = projects.length > 0;
+  const project = projectSelect(projects);
   const search = h("input.grow", { type: "search", placeholder: "Search titles", ariaLabel: "Search", maxLength: 200 });
-  const row = (item) => {
-    const href = sessionLink({ project_id: project.value, thread_id: item.thread_id });
-    const facts = line(count(item.turns, "turn"), item.usage.cost_usd && cost(item.usage.cost_usd), moment(item.updated_at));
-    return h("a.row", { href }, h("span.grow", item.title), item.worktree && badge("worktree"), h("span.quiet", facts));
-  };
-  const look = async (earlier = [], offset = 0) => {
-    const asked = { project_id: project.value, text: search.value, offset };
-    const { items, next_offset } = await call("session.search", asked);
-    if (asked.text !== search.value || asked.project_id !== project.value) return;
-    const all = [...earlier, ...items];
-    fill(found, list(all.map(row), "No sessions here."), next_offset && button("Show more", () => look(all, next_offset)));
-  };
-  project.onchange = search.oninput = () => look();
-  fill(page, h("h1", "Sessions"), projects.length && h("p.row", project, search), found, h("h2", "Another project"), addProject());
-  if (projects.length) await look();
+  const results = h("div");
+
+  async function showResults(alreadyShown = [], offset = 0) {
+    const project_id = project.value;
+    const text = search.value;
+    const { items, next_offset } = await call("session.search", { project_id, text, offset });
+    if (project_id !== project.value || text !== search.value) return; // A newer search is on its way.
+    const sessions = [...alreadyShown, ...items];
+    const rows = sessions.map((session) => sessionRow(project_id, session));
+    const more = next_offset && button("Show more", () => showResults(sessions, next_offset));
+    fill(results, list(rows, "No sessions here."), more);
+  }
+
+  project.onchange = () => showResults();
+  search.oninput = () => showResults();
+  fill(
+    page,
+    h("h1", "Sessions"),
+    hasProjects && h("p.row", project, search),
+    results,
+    h("h2", "Another project"),
+    addProjectForm(),
+  );
+  if (hasProjects) await showResults();
+}
+
+function sessionRow(project_id, { thread_id, title, turns, usage, updated_at, worktree }) {
+  const href = sessionLink({ project_id, thread_id });
+  const facts = joinFacts(plural(turns, "turn"), costIfAny(usage), dateAndTime(updated_at));
+  return h("a.row", { href }, h("span.grow", title), worktree && badge("worktree"), h("span.quiet", facts));
 }

@@ -1,91 +1,174 @@
-// A live conversation. It starts with the latest turns, and loads earlier ones on request.
+// The page of one session. It shows the latest turns and follows them live, and loads earlier ones on request.
 
-import { composer } from "./composer.js";
-import { badge, button, diff, empty, fill, h, keepFresh, toast } from "./dom.js";
+import { Composer } from "./composer.js";
+import { badge, button, diff, fill, h, isTouchScreen, keepFresh, placeholder, toast } from "./dom.js";
+import { cost, joinFacts, plural, runLink, tokens } from "./format.js";
 import { Turn } from "./turn.js";
 import { call, readTurns, watchSession } from "./wire.js";
-import { cost, count, line, number, runLink } from "./words.js";
 
-const PAGE = 12;
+const TURNS_PER_PAGE = 12;
+const NEAR_THE_END_PX = 120;
 
-function worktreePanel(session, { branch }) {
+export async function sessionPage(page, signal, project_id, thread_id) {
+  const session = { project_id, thread_id };
+  const { title, worktree, turns, parent_run_id } = await call("session.turns", { session, limit: TURNS_PER_PAGE });
+  await call("session.open", { session });
+
+  const isSubagent = Boolean(parent_run_id);
+  const statusRow = h(".row");
+  const transcript = new Transcript(session, turns);
+  const composer = new Composer({ chooseSession: () => session, draftKey: thread_id });
+  composer.element.classList.add("composer");
+  page.classList.toggle("read-only", isSubagent);
+  fill(
+    page,
+    h("h1", isSubagent ? "Sub-agent" : title),
+    statusRow,
+    isSubagent && parentNote(project_id, parent_run_id),
+    transcript.earlierControl,
+    transcript.element,
+    worktree && worktreePanel(session, worktree.branch, page),
+    composer.element,
+  );
+  keepEndInView(page, signal);
+  if (!isTouchScreen()) composer.focus();
+
+  // The turns that are shown start out empty. The watch replays their events, and then goes on live.
+  let activeTurnId = null;
+  watchSession(session, turns[0]?.cursor ?? 0, signal, {
+    onEvent(event) {
+      transcript.apply(event);
+      if (event.kind === "activity_started") {
+        activeTurnId = event.turn_id;
+        composer.setActiveTurn(activeTurnId);
+      } else if (event.kind === "activity_stopped" && event.turn_id === activeTurnId) {
+        composer.setActiveTurn(null);
+      }
+    },
+    onDeleted() {
+      composer.element.replaceWith(placeholder("This session has been deleted."));
+    },
+  });
+
+  const loadStatus = () => call("session.get", { session });
+  await keepFresh(statusRow, signal, loadStatus, (view) => {
+    composer.setDefaultMode(view.mode);
+    return drawStatus(view);
+  });
+}
+
+/** The turns that are shown, and the control above them that loads earlier ones. */
+class Transcript {
+  element = h("div", { role: "log" });
+  earlierControl = h("p");
+  #session;
+  #turnsById = new Map();
+
+  /** `latest` is the list of turns that `session.turns` gave. */
+  constructor(session, latest) {
+    this.#session = session;
+    this.element.append(...latest.map((listed) => this.#makeTurn(listed)));
+    this.#offerTurnsBefore(latest[0]?.number);
+  }
+
+  apply({ turn_id, kind, payload }) {
+    // Only a turn's first event adds it. A turn from before those that are shown may still have later events among
+    // theirs, if they were queued while it ran, and such events are ignored.
+    const startsTurn = kind === "turn_queued" || kind === "activity_started";
+    if (startsTurn && !this.#turnsById.has(turn_id)) this.element.append(this.#makeTurn({ turn_id }));
+    this.#turnsById.get(turn_id)?.apply(kind, payload);
+  }
+
+  /** Returns the new turn's element. */
+  #makeTurn({ turn_id, undone_paths = [] }) {
+    const turn = new Turn(this.#session, turn_id, { isUndone: undone_paths.length > 0 });
+    this.#turnsById.set(turn_id, turn);
+    return turn.element;
+  }
+
+  #offerTurnsBefore(number) {
+    const hadFocus = this.earlierControl.contains(document.activeElement);
+    const load = () => this.#loadTurnsBefore(number);
+    fill(this.earlierControl, number > 1 && button(`Show earlier turns (${number - 1})`, load));
+    if (hadFocus) this.earlierControl.firstChild?.focus({ preventScroll: true });
+  }
+
+  async #loadTurnsBefore(number) {
+    const session = this.#session;
+    const { turns } = await call("session.turns", { session, before_turn: number, limit: TURNS_PER_PAGE });
+    const unseen = turns.filter((listed) => !this.#turnsById.has(listed.turn_id));
+    if (unseen.length > 0) {
+      const ids = unseen.map((listed) => listed.turn_id);
+      const events = await readTurns(session, turns[0].cursor, ids);
+      this.element.prepend(...unseen.map((listed) => this.#makeTurn(listed)));
+      for (const event of events) this.apply(event);
+    }
+    this.#offerTurnsBefore(turns[0].number);
+  }
+}
+
+function parentNote(projectId, parentRunId) {
+  const link = h("a", { href: runLink(projectId, parentRunId) }, "its parent");
+  return h("p.quiet", "Prompts and approvals go to ", link, ".");
+}
+
+function drawStatus(view) {
+  let used = tokens(view.context_tokens);
+  if (view.context_size) used = `${Math.round((100 * view.context_tokens) / view.context_size)}% full`;
+  const facts = joinFacts(view.active_model, view.mode, `context ${used}`, cost(view.usage.cost_usd));
+  return [badge(view.status), h("span.quiet", facts)];
+}
+
+function worktreePanel(session, branch, page) {
   const changes = h("div");
-  const close = () => {
-    panel.parentElement.classList.add("apart-no-more"); // its turns' records went with the worktree
+
+  function removePanel() {
     panel.remove();
-  };
-  const show = button("Diff", async () => {
+    page.classList.add("worktree-removed"); // This hides each Undo, because the records went with the worktree.
+  }
+
+  async function showDiff() {
     const { text, truncated } = await call("worktree.diff", { session });
-    fill(changes, text ? diff(text) : empty("No changes yet."), truncated && h("p.quiet", "The diff is cut short."));
-  });
-  const apply = button("Apply", async () => {
+    const note = truncated && h("p.quiet", "The diff is cut short.");
+    fill(changes, text ? diff(text) : placeholder("No changes yet."), note);
+  }
+
+  async function apply() {
     const { files, not_applied } = await call("worktree.apply", { session });
-    toast(`Applied ${count(files, "file")}.${not_applied.length ? ` The worktree stays for: ${not_applied.join(", ")}` : ""}`);
-    if (!not_applied.length) close();
-  }, ".primary");
-  const discard = button("Discard", async () => {
-    if (confirm("Discard the worktree, with all its work?")) close(await call("worktree.discard", { session }));
-  });
-  const panel = h(".card", h(".row", h("span.grow", "Works apart, on ", h("code", branch)), show, discard, apply), changes);
+    const summary = `Applied ${plural(files, "file")}.`;
+    if (not_applied.length > 0) {
+      toast(`${summary} The worktree stays for: ${not_applied.join(", ")}`);
+    } else {
+      toast(summary);
+      removePanel();
+    }
+  }
+
+  async function discard() {
+    if (!confirm("Discard the worktree, with all its work?")) return;
+    await call("worktree.discard", { session });
+    removePanel();
+  }
+
+  const heading = h(
+    ".row",
+    h("span.grow", "Works apart, on ", h("code", branch)),
+    button("Diff", showDiff),
+    button("Discard", discard),
+    button("Apply", apply, ".primary"),
+  );
+  const panel = h(".card", heading, changes);
   return panel;
 }
 
-function status(view) {
-  const fullness = view.context_size ? `${Math.round((100 * view.context_tokens) / view.context_size)}% full` : `${number(view.context_tokens)} tokens`;
-  return [badge(view.status), h("span.quiet", line(view.active_model, view.mode, `context ${fullness}`, cost(view.usage.cost_usd)))];
-}
-
-/** Keep the end in view as the page grows, unless the reader has scrolled up. */
-function followEnd(element, signal) {
-  let height = 0;
+/** Scrolls to the end whenever the page grows, unless the reader has scrolled up. */
+function keepEndInView(page, signal) {
+  let previousHeight = 0;
   const observer = new ResizeObserver(() => {
-    if (scrollY + innerHeight > height - 120) scrollTo(0, document.documentElement.scrollHeight);
-    height = document.documentElement.scrollHeight;
+    const wasAtTheEnd = scrollY + innerHeight > previousHeight - NEAR_THE_END_PX;
+    if (wasAtTheEnd) scrollTo(0, document.documentElement.scrollHeight);
+    previousHeight = document.documentElement.scrollHeight;
   });
-  observer.observe(element);
+  observer.observe(page);
   signal.addEventListener("abort", () => observer.disconnect());
-}
-
-export async function session(page, signal, project_id, thread_id) {
-  const ref = { project_id, thread_id };
-  const { title, worktree, turns: latest, parent_run_id } = await call("session.turns", { session: ref, limit: PAGE });
-  await call("session.open", { session: ref });
-  const [turns, conversation, facts, earlier] = [new Map(), h("div", { role: "log" }), h(".row"), h("p")];
-  const input = composer({ chooseSession: () => ref, draftKey: thread_id });
-  const turnOf = ({ turn_id, undone_paths }) => turns.set(turn_id, new Turn(ref, turn_id, undone_paths)).get(turn_id);
-
-  const offerEarlier = (before_turn) => {
-    const load = async () => {
-      const places = (await call("session.turns", { session: ref, before_turn, limit: PAGE })).turns;
-      const unseen = places.filter((each) => !turns.has(each.turn_id));
-      const events = unseen.length ? await readTurns(ref, places[0].cursor, unseen.map((each) => each.turn_id)) : [];
-      conversation.prepend(...unseen.map((each) => turnOf(each).element));
-      for (const { turn_id, kind, payload } of events) turns.get(turn_id)[kind]?.(payload);
-      offerEarlier(places[0].number);
-    };
-    const hadFocus = earlier.contains(document.activeElement);
-    fill(earlier, before_turn > 1 && button(`Show earlier turns (${before_turn - 1})`, load));
-    if (hadFocus) earlier.firstChild?.focus({ preventScroll: true });
-  };
-  offerEarlier(latest[0]?.number);
-
-  input.element.classList.add("composer");
-  page.classList.toggle("read-only", Boolean(parent_run_id));
-  const parent = parent_run_id && h("p.quiet", "Prompts and approvals go to ", h("a", { href: runLink(project_id, parent_run_id) }, "its parent"), ".");
-  fill(page, h("h1", parent ? "Sub-agent" : title), facts, parent, earlier, conversation, worktree && worktreePanel(ref, worktree), input.element);
-  conversation.append(...latest.map((each) => turnOf(each).element));
-  followEnd(page, signal);
-  if (!matchMedia("(pointer: coarse)").matches) input.focus();
-  let active = null;
-  watchSession(ref, latest[0]?.cursor ?? 0, signal, ({ turn_id, kind, payload }) => {
-    // A turn from before the first that is shown may have events after that one was queued.
-    if (!turns.has(turn_id) && (kind === "turn_queued" || kind === "activity_started")) conversation.append(turnOf({ turn_id }).element);
-    turns.get(turn_id)?.[kind]?.(payload);
-    if (kind === "activity_started") input.setActiveTurn((active = turn_id));
-    if (kind === "activity_stopped" && turn_id === active) input.setActiveTurn(null);
-  }, () => input.element.replaceWith(empty("This session has been deleted.")));
-  await keepFresh(facts, signal, () => call("session.get", { session: ref }), (view) => {
-    input.setUsualMode(view.mode);
-    return status(view);
-  });
 }
