@@ -1,1 +1,6 @@
-"""The catalog and the event log. The SQL is portable; `sqlite.py` and `postgres.py` hold what is each one's own."""
+"""All that the daemon keeps in its database: projects, sessions, runs, their events, and the rest.
+
+Start with `store.py`. `writer.py` commits the writes in groups, and `log.py` is one session's events. The SQL in
+`tables/` works on both databases. `sqlite/` and `postgres/` hold what is each one's own, and `cluster/` what only a
+cluster needs.
+"""

@@ -3,11 +3,14 @@
 In both, only one commit happens at a time, so the same SQL has the same meaning. Its parameters are written `?`.
 """
 
+import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, Protocol, TypeVar
+
+import msgspec
 
 from synapse.contract.errors import StoreError
 from synapse.contract.health import Health
@@ -56,6 +59,11 @@ class Database(Protocol):
 
     async def reclaim_space(self) -> None:
         """Give the space of deleted rows back to the file system."""
+
+
+def digest(*parts: str) -> str:
+    """Make a key of fixed length from texts of any length."""
+    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()
 
 
 def batched(statements: Iterable[Statement]) -> Iterator[Step]:

@@ -1,4 +1,15 @@
-"""The schema, as the steps that build it. A released step never changes: add another."""
+"""The schema, as the migrations that build it. A released migration never changes: add another.
+
+Each migration is a tuple of statements that commit together, in SQL that both databases understand. The modules in
+`tables/` and `cluster/` say what their tables are for. Some conventions:
+
+- A column whose name ends in `_us` is a time, in microseconds since the Unix epoch.
+- A flag is an INTEGER, 0 or 1, and a structure is TEXT that holds JSON.
+- `thread_id` is a session's id on the wire. `sessions.id` is a random number that no client sees.
+- `runs.plan` holds the run's spec.
+- `events.sequence` counts within a session, and `events.turn_sequence` within a run.
+- A delta is an event that holds a piece of streamed text.
+"""
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -178,7 +189,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             result TEXT NOT NULL
         )""",
         "CREATE INDEX receipts_by_age ON receipts (created_us)",
-        # The rest is a cluster's. What a node holds goes with its row.
+        # Only a cluster uses the tables below. Deleting a node's row deletes its writer, reach, claims and calls.
         """CREATE TABLE nodes (
             id TEXT PRIMARY KEY,
             name TEXT NOT NULL,

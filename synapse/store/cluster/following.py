@@ -1,11 +1,15 @@
-"""Reading the logs of sessions that any node may be writing. A notification only says where to look."""
+"""Following the logs of sessions that any node may be writing.
+
+The events always come from the database. A notification only says which log to look at, so losing one delays a watcher
+until the next poll and loses nothing.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import groupby
-from operator import itemgetter
+
+from msgspec import Struct
 
 from synapse.contract.errors import StoreError
 from synapse.contract.events import Event
@@ -18,73 +22,113 @@ from synapse.tasks import Signal
 EVENTS_AT_ONCE = 64  # of each session
 
 
+class _Progress(Struct):
+    """What the database says about one followed session."""
+
+    is_open: bool
+    latest_sequence: int
+    new_events: list[Event]  # the first few after those that the log has
+
+
 class Followers:
+    """Keeps one log up to date for each session that has a watcher on this node. Its watchers share that log."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._logs: dict[int, StoredLog] = {}
-        self._readers = Counter[StoredLog]()
-        self._stale: set[int] = set()
-        self._work = Signal()
+        self._logs: dict[int, StoredLog] = {}  # by session id
+        self._watchers = Counter[StoredLog]()
+        self._stale: set[int] = set()  # the ids of the sessions whose logs may be behind
+        self._became_stale = Signal()
 
     @contextmanager
     def following(self, stored: StoredSession) -> Iterator[StoredLog]:
+        """Give the session's log, which is kept up to date for the length of the block."""
         session_id = stored.row.id
-        log = self._logs.setdefault(session_id, StoredLog(self._database, stored.row, stored.latest_sequence))
+        if session_id not in self._logs:
+            self._logs[session_id] = StoredLog(self._database, stored.row, stored.latest_sequence)
+        log = self._logs[session_id]
         log.appended = max(log.appended, stored.latest_sequence)
-        self._readers[log] += 1
+        self._watchers[log] += 1
         self.look_at([session_id])
         try:
             yield log
         finally:
-            self._readers[log] -= 1
-            if not self._readers[log]:
-                del self._readers[log]
-                if self._logs.get(session_id) is log:
-                    del self._logs[session_id]
+            self._watchers[log] -= 1
+            if not self._watchers[log]:
+                del self._watchers[log]
+                self._forget(log)
 
     def follows(self, project_id: str, thread_id: str) -> bool:
-        return any((log.row.project_id, log.row.thread_id) == (project_id, thread_id) for log in self._logs.values())
+        rows = (log.row for log in self._logs.values())
+        return any(row.project_id == project_id and row.thread_id == thread_id for row in rows)
 
     def look_at(self, session_ids: Iterable[int] | None = None) -> None:
-        self._stale |= self._logs.keys() & (self._logs if session_ids is None else session_ids)
-        self._work.notify()
+        """Have the logs of these sessions, or of all, brought up to date. Sessions that nobody follows are ignored."""
+        if session_ids is None:
+            self._stale.update(self._logs)
+        else:
+            self._stale.update(self._logs.keys() & session_ids)
+        self._became_stale.notify()
 
     async def run(self) -> None:
-        """Through an outage, watchers simply wait."""
+        """Update the stale logs, until this is cancelled. During an outage, their watchers simply wait."""
         while True:
             while not self._stale:
-                await self._work.wait()
-            logs, self._stale = {each: self._logs[each] for each in self._stale if each in self._logs}, set()
+                await self._became_stale.wait()
+            logs = {session_id: self._logs[session_id] for session_id in self._stale if session_id in self._logs}
+            self._stale = set()
             with suppress(StoreError):
-                cursors = {session_id: log.stored for session_id, log in logs.items()}
-                states, news = await self._database.read(partial(_changes, cursors))
-                for session_id, log in logs.items():
-                    self._update(log, *states.get(session_id, (False, log.stored)), news.get(session_id))
+                await self._update_all(logs)
 
-    def _update(self, log: StoredLog, is_open: bool, latest: int, events: list[Event] | None) -> None:
-        if events:
-            log.extend(events)
-        log.appended = max(log.appended, latest)
-        if log.stored < latest:
+    async def _update_all(self, logs: dict[int, StoredLog]) -> None:
+        cursors = {session_id: log.stored for session_id, log in logs.items()}
+        found = await self._database.read(partial(_read_progress, cursors))
+        for session_id, log in logs.items():
+            progress = found.get(session_id)
+            if progress is None:  # the session was deleted
+                progress = _Progress(is_open=False, latest_sequence=log.stored, new_events=[])
+            self._update(log, progress)
+
+    def _update(self, log: StoredLog, progress: _Progress) -> None:
+        if progress.new_events:
+            log.extend(progress.new_events)
+        log.appended = max(log.appended, progress.latest_sequence)
+
+        if log.stored < progress.latest_sequence:  # there were more than are read at once
             self._stale.add(log.row.id)
-        elif latest < log.stored:
+        elif log.stored > progress.latest_sequence:
             log.error = StoreError("the database lost events that were shown; its standby was not synchronous")
-        elif not is_open:
-            log.closed, log.appended = True, log.stored
-        if (log.closed or log.error) and self._logs.get(log.row.id) is log:
-            del self._logs[log.row.id]
-        if events or log.closed or log.error:
+        elif not progress.is_open:
+            log.closed = True
+            log.appended = log.stored
+
+        has_ended = log.closed or log.error is not None
+        if has_ended:
+            self._forget(log)
+        if has_ended or progress.new_events:
             log.changed.notify()
 
+    def _forget(self, log: StoredLog) -> None:
+        """Stop updating the log. Its session may have a newer log by now, which stays."""
+        if self._logs.get(log.row.id) is log:
+            del self._logs[log.row.id]
 
-def _changes(cursors: dict[int, int], db: Reader) -> tuple[dict[int, tuple[bool, int]], dict[int, list[Event]]]:
-    sql = """SELECT id, is_open, (SELECT MAX(sequence) FROM events WHERE session_id = id)
+
+def _read_progress(cursors: dict[int, int], db: Reader) -> dict[int, _Progress]:
+    """Read how far each session has come. `cursors` has, by session id, the sequence that its log has reached."""
+    sessions_sql = """SELECT id, is_open, COALESCE((SELECT MAX(sequence) FROM events WHERE session_id = id), 0)
         FROM sessions WHERE id = ANY(?::BIGINT[])"""
-    states = {row[0]: (bool(row[1]), row[2] or 0) for row in db.execute(sql, [list(cursors)])}
-    if not (behind := [each for each, (_, latest) in states.items() if latest > cursors[each]]):
-        return states, {}
-    sql = f"""SELECT {EVENT_COLUMNS}, id FROM unnest(?::BIGINT[], ?::BIGINT[]) AS cursors (id, after), LATERAL
-        (SELECT * FROM events WHERE session_id = id AND sequence > after ORDER BY sequence LIMIT ?) AS news
-        ORDER BY id, sequence"""
-    rows = db.execute(sql, (behind, [cursors[each] for each in behind], EVENTS_AT_ONCE))
-    return states, {session_id: list(map(to_event, found)) for session_id, found in groupby(rows, itemgetter(-1))}
+    found = {
+        session_id: _Progress(bool(is_open), latest_sequence, [])
+        for session_id, is_open, latest_sequence in db.execute(sessions_sql, [list(cursors)])
+    }
+
+    behind = [session_id for session_id, progress in found.items() if progress.latest_sequence > cursors[session_id]]
+    if behind:
+        events_sql = f"""SELECT id, {EVENT_COLUMNS} FROM unnest(?::BIGINT[], ?::BIGINT[]) AS cursors (id, after),
+            LATERAL (SELECT * FROM events WHERE session_id = id AND sequence > after ORDER BY sequence LIMIT ?) AS news
+            ORDER BY id, sequence"""
+        sequences = [cursors[session_id] for session_id in behind]
+        for session_id, *columns in db.execute(events_sql, (behind, sequences, EVENTS_AT_ONCE)):
+            found[session_id].new_events.append(to_event(columns))
+    return found
