@@ -12,7 +12,7 @@ import trio
 import trio_websocket
 
 from synapse import __version__
-from synapse.client.link import Link, Refused
+from synapse.client.rpc import Refused, RpcConnection
 from synapse.contract.errors import SynapseError
 from synapse.contract.wire.connection import WIRE_VERSION, ClientInfo, Negotiate
 from synapse.statedir import StateDir
@@ -21,7 +21,10 @@ from synapse.tasks import open_background
 AnyPath = str | os.PathLike[str]
 
 CONNECT_TIMEOUT_S = 10
+CLOSE_TIMEOUT_S = 1
 MAX_MESSAGE_BYTES = 9 * 1024 * 1024
+
+_UNREACHABLE = (OSError, trio.TooSlowError, trio.BrokenResourceError, trio_websocket.ConnectionClosed)
 
 
 class NoDaemon(SynapseError):
@@ -29,7 +32,9 @@ class NoDaemon(SynapseError):
 
 
 @dataclass(frozen=True)
-class Target:
+class DialOptions:
+    """The arguments of `connect` that say which daemon to reach, and how."""
+
     state_dir: AnyPath | None
     token_file: AnyPath | None
     url: str | None
@@ -38,30 +43,47 @@ class Target:
 
 
 @asynccontextmanager
-async def open_link(target: Target) -> AsyncIterator[Link]:
-    url, tls, place = target.url, target.tls, StateDir.locate(target.state_dir)
-    if url is None:
-        if not (url := place.running_url()):
-            raise NoDaemon(f"no daemon is running in {place.path}; start one with `synapse-runtime`")
-        if url.startswith("wss:") and not tls:
-            tls = _trusting_only(place.certificate)
-    elif not (target.token or target.token_file):
-        raise TypeError("`url` needs `token` or `token_file`")
-    token = target.token or _read_token(Path(target.token_file or place.token))
+async def dial(options: DialOptions) -> AsyncIterator[RpcConnection]:
+    """Connect and agree on the wire's version.
+
+    The address and the token are looked up each time, since a daemon that has restarted may have new ones.
+    """
+    state_dir = StateDir.locate(options.state_dir)
+    url, tls = _find_address(options, state_dir)
+    token = options.token or _read_token(Path(options.token_file or state_dir.token))
     async with open_background() as nursery:
-        socket, stream = await _dial(nursery, url, token, tls)
+        socket, stream = await _open_websocket(nursery, url, token, tls)
         try:
-            link = Link(socket, nursery)
-            nursery.start_soon(link.read)
-            with trio.move_on_after(CONNECT_TIMEOUT_S) as patience:
-                await link.call(Negotiate([WIRE_VERSION], ClientInfo("synapse.client", __version__)))
-            if patience.cancelled_caught:
-                raise NoDaemon(f"the daemon at {url} does not answer")
-            yield link
-            with trio.move_on_after(0 if link.lost else 1):
-                await socket.aclose()
+            connection = RpcConnection(socket, nursery)
+            nursery.start_soon(connection.read_frames)
+            await _negotiate(connection, url)
+            yield connection
+            if not connection.lost:
+                with trio.move_on_after(CLOSE_TIMEOUT_S):
+                    await socket.aclose()
         finally:
             await trio.aclose_forcefully(stream)
+
+
+def _find_address(options: DialOptions, state_dir: StateDir) -> tuple[str, ssl.SSLContext | None]:
+    if options.url is not None:
+        if not (options.token or options.token_file):
+            raise TypeError("`url` needs `token` or `token_file`")
+        return options.url, options.tls
+    url = state_dir.running_url()
+    if not url:
+        raise NoDaemon(f"no daemon is running in {state_dir.path}; start one with `synapse-runtime`")
+    if url.startswith("wss:") and not options.tls:
+        return url, _trusting_only(state_dir.certificate)
+    return url, options.tls
+
+
+def _trusting_only(certificate: Path) -> ssl.SSLContext:
+    """Pin the local daemon's certificate. It is made out to the daemon's public name, so names would not match."""
+    context = ssl.create_default_context(cafile=certificate)
+    context.check_hostname = False
+    context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
 
 
 def _read_token(path: Path) -> str:
@@ -71,27 +93,22 @@ def _read_token(path: Path) -> str:
         raise Refused(f"cannot read the token in {path}; if the daemon has a --token-file, give the same") from None
 
 
-def _trusting_only(certificate: Path) -> ssl.SSLContext:
-    """The local daemon's certificate is for its public name, so it is pinned rather than matched by name."""
-    context = ssl.create_default_context(cafile=certificate)
-    context.check_hostname = False
-    context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
-    return context
-
-
-async def _dial(
+async def _open_websocket(
     nursery: trio.Nursery, url: str, token: str, tls: ssl.SSLContext | None
 ) -> tuple[trio_websocket.WebSocketConnection, trio.abc.Stream]:
-    parts, secure = urlsplit(url), url.startswith("wss:")
+    """Return the WebSocket and the stream under it, which the caller must close."""
+    parts = urlsplit(url)
     host = parts.hostname or ""
+    is_secure = url.startswith("wss:")
+    default_port = 443 if is_secure else 80
     stream: trio.abc.Stream | None = None
     try:
         with trio.fail_after(CONNECT_TIMEOUT_S):
-            stream = await trio.open_tcp_stream(host, parts.port or (443 if secure else 80))
-            if secure:
+            stream = await trio.open_tcp_stream(host, parts.port or default_port)
+            if is_secure:
                 context = tls or ssl.create_default_context()
-                stream = secured = trio.SSLStream(stream, context, server_hostname=host, https_compatible=True)
-                await secured.do_handshake()
+                stream = trio.SSLStream(stream, context, server_hostname=host, https_compatible=True)
+                await stream.do_handshake()
             socket = await trio_websocket.wrap_client_stream(
                 nursery,
                 stream,
@@ -106,6 +123,14 @@ async def _dial(
     except BaseException as error:
         if stream:
             await trio.aclose_forcefully(stream)
-        if isinstance(error, OSError | trio.TooSlowError | trio.BrokenResourceError | trio_websocket.ConnectionClosed):
-            raise NoDaemon(f"cannot reach the daemon at {url}: {error or 'no answer'}") from None
+        if isinstance(error, _UNREACHABLE):
+            cause = str(error) or "no answer"
+            raise NoDaemon(f"cannot reach the daemon at {url}: {cause}") from None
         raise
+
+
+async def _negotiate(connection: RpcConnection, url: str) -> None:
+    with trio.move_on_after(CONNECT_TIMEOUT_S) as timeout:
+        await connection.call(Negotiate([WIRE_VERSION], ClientInfo("synapse.client", __version__)))
+    if timeout.cancelled_caught:
+        raise NoDaemon(f"the daemon at {url} does not answer")

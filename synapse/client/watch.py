@@ -1,31 +1,46 @@
-"""A session's events, as an async iterator."""
+"""A session's events, as an async iterator.
+
+The daemon pushes events, and the task that reads the connection must never wait for a slow reader. So a watch keeps
+what is unread, and ends its subscription when that grows too large. Once the reader has caught up, the watch
+subscribes again from its cursor. It recovers from a lost connection in the same way.
+"""
 
 from collections import deque
-from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from synapse.client.line import Line
-from synapse.client.link import Link, to_error
+from synapse.client.reconnecting import Reconnector
+from synapse.client.rpc import RpcConnection, to_error
 from synapse.contract.errors import SynapseError
 from synapse.contract.events import ENDING_KINDS, Event
-from synapse.contract.wire.events import Notification, UnwatchEvents, WatchEvents, Watching
+from synapse.contract.wire.events import Notification, WatchEvents, Watching
 from synapse.tasks import Signal
 
 MAX_UNREAD_BYTES = 4 * 1024 * 1024
-EVENT_OVERHEAD = 300  # bytes of memory for an event, beyond its payload
+EVENT_OVERHEAD_BYTES = 300  # The memory that an event takes beyond its payload.
+
+
+class _Subscription(NamedTuple):
+    connection: RpcConnection
+    id: str
 
 
 class Watch:
-    """Read it as slowly as you like: once enough is unread it lets go, and later watches again from there."""
+    """The events after a cursor, in order, with no gap and no repeat. Read them as slowly as you like.
 
-    def __init__(self, line: Line, request: WatchEvents, *, until_ending: bool) -> None:
-        self._line, self._request, self._until_ending = line, request, until_ending
-        self.cursor = request.after  # the last event that was handed out
+    `cursor` is the sequence of the last event that was handed out.
+    """
+
+    def __init__(self, reconnector: Reconnector, request: WatchEvents, *, until_ending: bool) -> None:
+        self.cursor = request.after
+        self._reconnector = reconnector
+        self._request = request
+        self._until_ending = until_ending
         self._unread: deque[Event] = deque()
         self._unread_bytes = 0
-        self._subscription: tuple[Link, str] | None = None
-        self._finished = False
+        self._subscription: _Subscription | None = None
+        self._closed = False
         self._error: SynapseError | None = None
         self._changed = Signal()
 
@@ -36,65 +51,71 @@ class Watch:
         while not self._unread:
             if self._error:
                 raise self._error
-            if self._finished:
+            if self._closed:
                 raise StopAsyncIteration
-            await (self._changed.wait() if self._subscription else self.subscribe())
+            if self._subscription:
+                await self._changed.wait()
+            else:
+                await self.subscribe()
+        return self._take_unread()
+
+    async def next_batch(self) -> list[Event]:
+        """Wait for an event, and return all that have arrived. The list is empty at the end."""
+        first = await anext(self, None)
+        if first is None:
+            return []
+        batch = [first]
+        while self._unread:
+            batch.append(self._take_unread())
+        return batch
+
+    async def subscribe(self) -> None:
+        await self._reconnector.call(replace(self._request, after=self.cursor), self._on_subscribed)
+
+    def close(self) -> None:
+        """Receive no more events. Those that have arrived can still be read."""
+        self._closed = True
+        self._unsubscribe()
+        self._changed.notify()
+
+    def _take_unread(self) -> Event:
         event = self._unread.popleft()
-        self._unread_bytes -= len(event.payload) + EVENT_OVERHEAD
+        self._unread_bytes -= len(event.payload) + EVENT_OVERHEAD_BYTES
         self.cursor = event.sequence
         return event
 
-    async def next_batch(self) -> list[Event]:
-        """All that has arrived, waiting for at least one event. Empty at the end."""
-        first = await anext(self, None)
-        return [first, *[await anext(self) for _ in range(len(self._unread))]] if first else []
-
-    async def subscribe(self) -> None:
-        await self._line.call(replace(self._request, after=self.cursor), self._subscribed)
-
-    def close(self) -> None:
-        self._finished = True
-        self._let_go()
+    def _on_subscribed(self, connection: RpcConnection, watching: Watching) -> None:
+        # The reply to a cancelled `subscribe` still arrives, perhaps after this watch has moved on.
+        is_stale = self._closed or self._subscription or self._unread or watching.cursor != self.cursor
+        if is_stale:
+            connection.unsubscribe(watching.subscription_id)
+            return
+        self._subscription = _Subscription(connection, watching.subscription_id)
+        connection.listen(watching.subscription_id, self._on_notification)
         self._changed.notify()
 
-    def _subscribed(self, link: Link, watching: Watching) -> None:
-        if self._finished or self._subscription or self._unread or watching.cursor != self.cursor:
-            _unwatch(link, watching.subscription_id)  # the answer to a call that was given up
-        else:
-            self._subscription = link, watching.subscription_id
-            link.listeners[watching.subscription_id] = self._notified
-            self._changed.notify()
-
-    def _notified(self, notification: Notification | None) -> None:
+    def _on_notification(self, notification: Notification | None) -> None:
         self._changed.notify()
-        if notification is None:  # the link is lost: the next read subscribes again
+        if notification is None:  # The connection is lost. The next read subscribes again.
             self._subscription = None
-            return
-        if notification.event is None:
-            self._error = to_error(notification.error) if notification.error else None
+        elif notification.event is None:  # The daemon has ended the subscription.
+            if notification.error:
+                self._error = to_error(notification.error)
             self.close()
-            return
-        event = notification.event
-        event.payload = event.payload.copy()
+        else:
+            self._keep(notification.event)
+
+    def _keep(self, event: Event) -> None:
+        event.payload = event.payload.copy()  # Until it is copied, it keeps its whole frame in memory.
         self._unread.append(event)
-        self._unread_bytes += len(event.payload) + EVENT_OVERHEAD
+        self._unread_bytes += len(event.payload) + EVENT_OVERHEAD_BYTES
         if self._until_ending and event.kind in ENDING_KINDS:
             self.close()
         elif self._unread_bytes > MAX_UNREAD_BYTES:
-            self._let_go()
+            self._unsubscribe()
 
-    def _let_go(self) -> None:
+    def _unsubscribe(self) -> None:
         if self._subscription:
-            link, subscription_id = self._subscription
-            del link.listeners[subscription_id]
-            _unwatch(link, subscription_id)
+            connection, subscription_id = self._subscription
+            connection.unsubscribe(subscription_id)
             self._subscription = None
-
-
-def _unwatch(link: Link, subscription_id: str) -> None:
-    async def unwatch() -> None:
-        with suppress(SynapseError):  # then the connection has ended, and the subscription with it
-            await link.call(UnwatchEvents(subscription_id))
-
-    if not link.lost:
-        link.nursery.start_soon(unwatch)
