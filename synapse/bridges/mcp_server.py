@@ -1,4 +1,8 @@
-"""A project's runs, as MCP tools."""
+"""A project's runs, as MCP tools for another agent.
+
+The SDK makes each tool's schema from its function. So the docstrings are what that agent reads, and the parameters are
+in camel case, as the tools' results are.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,35 +21,39 @@ from synapse.contract.runs import Status
 from synapse.contract.spelling import in_camel_case
 
 Json = dict[str, Any]
-SandboxedMode = Literal["read-only", "ask", "workspace"]  # another model does not get to choose `full`
+SandboxedMode = Literal["read-only", "ask", "workspace"]  # Another model does not get to choose `full`.
 
-_READS = ToolAnnotations(read_only_hint=True)
+POLL_S = 0.25
+READ_ENDING_S = 5  # The least time allowed for reading the ending of a run that has ended already.
+
+_READ_ONLY = ToolAnnotations(read_only_hint=True)
 
 
 def build_server(client: Client, project_id: str) -> MCPServer:
     server = MCPServer("synapse", version=__version__, log_level="ERROR")
 
-    @server.tool("synapse.run.events.list", annotations=_READS)
+    @server.tool("synapse.run.events.list", annotations=_READ_ONLY)
     async def timeline(
         runId: str,
         afterSequence: Annotated[int, Field(ge=0, le=2**31 - 1, strict=True)] = 0,
         limit: Annotated[int, Field(ge=1, le=64, strict=True)] = 32,
     ) -> Json:
         """A page of a run's timeline: what happened, when and by whom, with none of its content."""
-        with _explained():
+        with _as_tool_errors():
             try:
-                found, page = True, await client.call(wire.runs.ListRunEvents(project_id, runId, afterSequence, limit))
+                page = await client.call(wire.runs.ListRunEvents(project_id, runId, afterSequence, limit))
             except ServiceError as error:
                 if error.code != "run_not_found":
                     raise
-                found, page = False, wire.runs.Timeline([], False, afterSequence)
-        return {"found": found} | _json(page)
+                empty = wire.runs.Timeline(events=[], has_more=False, next_after_sequence=afterSequence)
+                return {"found": False} | _as_json(empty)
+        return {"found": True} | _as_json(page)
 
-    @server.tool("synapse.run.list", annotations=_READS)
+    @server.tool("synapse.run.list", annotations=_READ_ONLY)
     async def list_runs(status: Status | None = None, cursor: str | None = None, limit: int = 20) -> Json:
         """The project's runs, latest first. Give `nextCursor` as `cursor` for more."""
-        with _explained():
-            return _json(await client.call(wire.runs.ListRuns(project_id, status, cursor, limit)))
+        with _as_tool_errors():
+            return _as_json(await client.call(wire.runs.ListRuns(project_id, status, cursor, limit)))
 
     @server.tool("synapse.run.start")
     async def start(
@@ -56,55 +64,79 @@ def build_server(client: Client, project_id: str) -> MCPServer:
         worktree: bool = False,
     ) -> Json:
         """Give the coding agent a task, in a new session or in that one. It returns at once; await the run next."""
-        with _explained():
+        with _as_tool_errors():
             request = wire.runs.StartRun(project_id, prompt, threadId, model=model, mode=mode, worktree=worktree)
-            return _json(await client.call(request))
+            return _as_json(await client.call(request))
 
-    @server.tool("synapse.run.await", annotations=_READS)
+    @server.tool("synapse.run.await", annotations=_READ_ONLY)
     async def await_run(runId: str, timeoutS: Annotated[float, Field(ge=0, le=3600)] = 50) -> Json:
         """Wait until a run ends or needs a person's approval, and give its status, with its answer once it has one."""
-        with _explained():
-            await client.call(wire.runs.GetRun(project_id, runId))
-            [run] = (await client.call(wire.runs.ListRuns(project_id, id_prefix=runId, detailed=True))).runs
-            outcome = await _await_outcome(client, run, timeoutS)
-            said = {"answer": outcome.final_text, "error": outcome.error} if outcome else {}
-            return _json(await client.call(wire.runs.GetRun(project_id, runId))) | said
+        with _as_tool_errors():
+            run = await _get_detailed_run(client, project_id, runId)
+            ending = await _wait_for_run(client, run, timeoutS)
+            result = _as_json(await client.call(wire.runs.GetRun(project_id, runId)))
+        if ending:
+            result["answer"] = ending.final_text
+            result["error"] = ending.error
+        return result
 
     @server.tool("synapse.run.cancel")
     async def cancel(runId: str) -> Json:
         """Ask a run to stop."""
-        with _explained():
-            return _json(await client.call(wire.runs.CancelRun(project_id, runId)))
+        with _as_tool_errors():
+            return _as_json(await client.call(wire.runs.CancelRun(project_id, runId)))
 
     return server
 
 
-async def _await_outcome(client: Client, run: wire.runs.RunInfo, timeout_s: float) -> events.Outcome | None:
-    if run.detail is None:  # the caller may not read its events, so it can only look from time to time
+async def _get_detailed_run(client: Client, project_id: str, run_id: str) -> wire.runs.RunInfo:
+    """Only a listing gives a run's detail. Getting the run first refuses an id that is unknown or incomplete."""
+    await client.call(wire.runs.GetRun(project_id, run_id))
+    page = await client.call(wire.runs.ListRuns(project_id, id_prefix=run_id, detailed=True))
+    [run] = page.runs
+    return run
+
+
+async def _wait_for_run(client: Client, run: wire.runs.RunInfo, timeout_s: float) -> events.Ending | None:
+    """Wait until the run ends, it needs an approval, or the time is up. Return its ending, if that was seen."""
+    if run.detail is None:  # The caller may not read the run's events.
         with trio.move_on_after(timeout_s):
-            while run.status in ("queued", "running"):
-                await trio.sleep(0.25)
-                run = await client.call(wire.runs.GetRun(run.project_id, run.run_id))
+            await _poll_while_active(client, run)
         return None
-    session, kinds = run.detail.session, [*events.ENDING_KINDS, events.TurnWaitingApproval.kind]
+
+    if run.ended_at_ms:
+        timeout_s = max(timeout_s, READ_ENDING_S)
+    kinds = [*events.ENDING_KINDS, events.TurnWaitingApproval.kind]
     async with client.watch_run(run, kinds) as watch:
-        with trio.move_on_after(max(timeout_s, 5) if run.ended_at_ms else timeout_s):
+        with trio.move_on_after(timeout_s):
             async for event in watch:
-                if isinstance(outcome := event.decode(), events.Ending):
-                    return outcome
-                if (await client.call(wire.sessions.GetSession(session))).status == "waiting_approval":
+                payload = event.decode()
+                if isinstance(payload, events.Ending):
+                    return payload
+                # The watch also replays old questions, so ask whether one waits now.
+                view = await client.call(wire.sessions.GetSession(run.detail.session))
+                if view.status == "waiting_approval":
                     break
     return None
 
 
-def _json(result: object) -> Json:
+async def _poll_while_active(client: Client, run: wire.runs.RunInfo) -> None:
+    while run.status in ("queued", "running"):
+        await trio.sleep(POLL_S)
+        run = await client.call(wire.runs.GetRun(run.project_id, run.run_id))
+
+
+def _as_json(result: object) -> Json:
     converted: Json = in_camel_case(msgspec.to_builtins(result))
     return converted
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_tool_errors() -> Iterator[None]:
+    """Tell the calling agent why a tool failed, starting with the daemon's code if there is one."""
     try:
         yield
+    except ServiceError as error:
+        raise ToolError(f"{error.code}: {error}") from None
     except (SynapseError, ValueError) as error:
-        raise ToolError(f"{getattr(error, 'code', 'failed')}: {error}") from None
+        raise ToolError(f"failed: {error}") from None

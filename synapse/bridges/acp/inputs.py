@@ -12,7 +12,10 @@ from synapse.contract.runs import McpServer
 
 
 def read_prompt(blocks: Sequence[object]) -> tuple[str, list[bytes]]:
-    """The text and the pictures. A file is named where it was mentioned, and its content follows the user's words."""
+    """Return a prompt's text and its pictures.
+
+    A file is named where the user mentioned it. If the editor sent its content, that follows the user's words.
+    """
     words: list[str] = []
     files: list[str] = []
     pictures: list[bytes] = []
@@ -23,37 +26,55 @@ def read_prompt(blocks: Sequence[object]) -> tuple[str, list[bytes]]:
             case schema.ImageContentBlock():
                 pictures.append(base64.b64decode(block.data))
             case schema.ResourceContentBlock():
-                words.append(_name(block.uri))
+                words.append(_path_or_uri(block.uri))
             case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as file):
-                words.append(_name(file.uri))
-                files.append(f"{_name(file.uri)}, as the editor has it:\n{fenced(file.text)}")
+                words.append(_path_or_uri(file.uri))
+                files.append(f"{_path_or_uri(file.uri)}, as the editor has it:\n{fenced(file.text)}")
             case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as binary):
-                words.append(_name(binary.uri))
-                if image_type(content := base64.b64decode(binary.blob)):
+                words.append(_path_or_uri(binary.uri))
+                content = base64.b64decode(binary.blob)
+                if image_type(content):
                     pictures.append(content)
             case _:
                 raise ValueError("a prompt can hold text, files and pictures, but no audio")
-    sentence = ""
-    for part in words:
-        sentence += " " * bool(sentence[-1:].strip() and part[:1].strip()) + part
-    text = "\n\n".join([sentence, *files])
-    return text.encode(errors="replace").decode().replace("\0", "\ufffd"), pictures  # the wire takes neither
+    text = "\n\n".join([_join_with_spaces(words), *files])
+    return _valid_for_wire(text), pictures
 
 
-def _name(uri: str) -> str:
-    return unquote(uri.removeprefix("file://")) if uri.startswith("file://") else uri
+def _join_with_spaces(parts: list[str]) -> str:
+    """Join the parts, with a space wherever two would otherwise touch."""
+    joined = ""
+    for part in parts:
+        if joined and part and not joined[-1].isspace() and not part[0].isspace():
+            joined += " "
+        joined += part
+    return joined
 
 
-def read_servers(servers: Sequence[object], path: str | None) -> dict[str, McpServer]:
-    """A program gets the editor's `path`, as it would if the editor started it."""
+def _valid_for_wire(text: str) -> str:
+    """Replace lone surrogates and NUL, which JSON can hold and the wire does not take."""
+    return text.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+def _path_or_uri(uri: str) -> str:
+    if uri.startswith("file://"):
+        return unquote(uri.removeprefix("file://"))
+    return uri
+
+
+def read_servers(servers: Sequence[object], search_path: str | None) -> dict[str, McpServer]:
+    """Read the editor's MCP servers. A program gets the editor's PATH, as it would if the editor started it."""
     found = {}
     for server in servers:
         match server:
             case schema.McpServerStdio():
-                env = ({"PATH": path} if path else {}) | {each.name: each.value for each in server.env}
+                env = {variable.name: variable.value for variable in server.env}
+                if search_path:
+                    env.setdefault("PATH", search_path)
                 found[server.name] = McpServer(command=(server.command, *server.args), env=env)
             case schema.HttpMcpServer():
-                found[server.name] = McpServer(url=server.url, headers={it.name: it.value for it in server.headers})
+                headers = {header.name: header.value for header in server.headers}
+                found[server.name] = McpServer(url=server.url, headers=headers)
             case _:
                 raise ValueError("an MCP server must use stdio or HTTP")
     return found

@@ -1,4 +1,4 @@
-"""A session's events as ACP updates: a fold with no I/O, the same for history and for what happens now."""
+"""A session's events as ACP updates. This is a fold with no I/O, the same for history and for what happens now."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 from acp import schema
 
-from synapse.bridges.acp.calls import Calls, CallUpdate
+from synapse.bridges.acp.calls import CallTracker, CallUpdate
 from synapse.contract import events
 
 Update = (
@@ -23,75 +23,106 @@ Update = (
 
 
 @dataclass(frozen=True)
-class Question:
-    turn_id: str
-    number: int
+class WaitingApproval:
+    """An approval request that nobody has answered, with each of its actions as the editor will show it."""
+
+    run_id: str
+    question: int
     calls: list[schema.ToolCallUpdate]
 
 
 def remark(text: str, message_id: str) -> schema.AgentMessageChunk:
-    """Synapse's own words, set apart from the model's."""
+    """Make a message of Synapse's own words. It is a quotation, which sets it apart from the model's."""
     quoted = "".join(f"> {line}\n" for line in text.splitlines())
     return schema.AgentMessageChunk(content=schema.TextContentBlock(text=f"\n\n{quoted}\n"), message_id=message_id)
 
 
-class Narrator:
-    def __init__(self, root: str) -> None:
-        self.root = root  # of the next turn's files
-        self.question: Question | None = None  # that waits for an answer
-        self._turn_id, self._calls = "", Calls("", root)
-        self._said: dict[str, int] = {}  # characters, by unfinished message
-        self._spent = self._spent_in_turn = events.Usage()
+class EventTranslator:
+    """Translates the events of one session, which it must be given in order and from the start."""
+
+    def __init__(self, workspace: str) -> None:
+        self.workspace = workspace  # The folder of the next run to start.
+        self.waiting_approval: WaitingApproval | None = None
+        self._run_id = ""
+        self._calls = CallTracker(self._run_id, workspace)
+        self._sent_chars: dict[str, int] = {}  # By message id, for each unfinished message.
+        self._usage_of_earlier_runs = events.Usage()
+        self._usage_of_run = events.Usage()
 
     @property
     def unfinished_calls(self) -> list[schema.ToolCallStart]:
-        return list(self._calls.unfinished.values())
+        return self._calls.unfinished
 
-    def tell(self, event: events.Event, *, is_ours: bool = False) -> Iterator[Update]:
-        """Of its own turn, the editor has the prompt already, and gets a failure as the reply."""
-        payload, event_id = event.decode(), f"event-{event.sequence}"
+    def translate(self, event: events.Event, *, is_ours: bool = False) -> Iterator[Update]:
+        """Yield the updates for an event.
+
+        `is_ours` says that the editor started the event's run. It then has the prompt already, and learns of a failure
+        from the reply to that prompt, so neither is sent.
+        """
+        payload = event.decode()
+        message_id = f"event-{event.sequence}"
         if isinstance(payload, events.ActivityStarted):
-            self._turn_id, self._calls = event.turn_id, Calls(event.turn_id, self.root)
-            self._spent, self._spent_in_turn = self._spent + self._spent_in_turn, events.Usage()
+            self._start_run(event.turn_id)
         elif isinstance(payload, events.TurnQueued) and is_ours:
-            yield remark("Queued behind another turn.", event_id)
-        if payload is None or event.turn_id != self._turn_id:
+            yield remark("Queued behind another turn.", message_id)
+        if payload is None or event.turn_id != self._run_id:
             return
+
         yield from self._calls.apply(payload)
         match payload:
             case events.UserMessage() if payload.steering or not is_ours:
-                text = "\n".join(filter(None, [payload.text, *("[A picture]" for _ in payload.images)]))
-                yield schema.UserMessageChunk(content=schema.TextContentBlock(text=text), message_id=event_id)
+                yield _user_chunk(payload, message_id)
             case events.Delta():
-                self._said[payload.message_id] = self._said.get(payload.message_id, 0) + len(payload.text)
-                yield _chunk(payload, payload.text)
-            case events.Completed():  # its deltas may have been pruned
-                if rest := payload.text[self._said.pop(payload.message_id, 0) :]:
-                    yield _chunk(payload, rest)
+                sent = self._sent_chars.get(payload.message_id, 0)
+                self._sent_chars[payload.message_id] = sent + len(payload.text)
+                yield _model_chunk(payload, payload.text)
+            case events.Completed():  # Its deltas may have been pruned, so send whatever has not been sent.
+                sent = self._sent_chars.pop(payload.message_id, 0)
+                if rest := payload.text[sent:]:
+                    yield _model_chunk(payload, rest)
             case events.PlanUpdated():
                 yield schema.AgentPlanUpdate(entries=msgspec.to_builtins(payload.entries))
             case events.UsageUpdated():
-                self._spent_in_turn = payload.turn
+                self._usage_of_run = payload.turn
                 if payload.context_size:
-                    usd = (self._spent + payload.turn).cost_usd
-                    cost = None if usd is None else schema.Cost(amount=usd, currency="USD")
-                    yield schema.UsageUpdate(used=payload.context_tokens, size=payload.context_size, cost=cost)
+                    yield schema.UsageUpdate(used=payload.context_tokens, size=payload.context_size, cost=self._cost())
             case events.Notice():
-                yield remark(payload.text, event_id)
+                yield remark(payload.text, message_id)
             case events.ContextCompacted(summary=str()):
-                yield remark("From here on, the model sees a summary of the above.", event_id)
+                yield remark("From here on, the model sees a summary of the above.", message_id)
             case events.ApprovalRequired():
-                calls = [self._calls.question(action) for action in payload.actions]
-                self.question = Question(event.turn_id, payload.question, calls)
+                calls = [self._calls.describe_action(action) for action in payload.actions]
+                self.waiting_approval = WaitingApproval(event.turn_id, payload.question, calls)
             case events.ApprovalResolved() | events.CancelRequested():
-                self.question = None
+                self.waiting_approval = None
             case events.Ending():
-                self.question = None
+                self.waiting_approval = None
                 if payload.status != "completed" and not is_ours:
-                    yield remark(f"Failed: {payload.error}" if payload.error else "Cancelled.", event_id)
+                    text = f"Failed: {payload.error}" if payload.error else "Cancelled."
+                    yield remark(text, message_id)
+
+    def _start_run(self, run_id: str) -> None:
+        self._run_id = run_id
+        self._calls = CallTracker(run_id, self.workspace)
+        self._usage_of_earlier_runs += self._usage_of_run
+        self._usage_of_run = events.Usage()
+
+    def _cost(self) -> schema.Cost | None:
+        """Return the cost of the whole session so far, if it is known."""
+        total = self._usage_of_earlier_runs + self._usage_of_run
+        if total.cost_usd is None:
+            return None
+        return schema.Cost(amount=total.cost_usd, currency="USD")
 
 
-def _chunk(message: events.Delta | events.Completed, text: str) -> Update:
-    is_answer = isinstance(message, events.AnswerDelta | events.AnswerCompleted)
-    chunk = schema.AgentMessageChunk if is_answer else schema.AgentThoughtChunk
-    return chunk(content=schema.TextContentBlock(text=text), message_id=message.message_id)
+def _user_chunk(message: events.UserMessage, message_id: str) -> schema.UserMessageChunk:
+    lines = [message.text] if message.text else []
+    lines += ["[A picture]" for _ in message.images]
+    return schema.UserMessageChunk(content=schema.TextContentBlock(text="\n".join(lines)), message_id=message_id)
+
+
+def _model_chunk(message: events.Delta | events.Completed, text: str) -> Update:
+    content = schema.TextContentBlock(text=text)
+    if isinstance(message, events.AnswerDelta | events.AnswerCompleted):
+        return schema.AgentMessageChunk(content=content, message_id=message.message_id)
+    return schema.AgentThoughtChunk(content=content, message_id=message.message_id)
