@@ -1,4 +1,4 @@
-"""Hosting the daemon inside a command, for as long as that runs."""
+"""Hosting the daemon inside a command, for as long as the command runs."""
 
 import os
 from collections.abc import AsyncIterator
@@ -14,15 +14,21 @@ from synapse.runtime.daemon.entry import tune_process
 from synapse.runtime.daemon.options import Options, Refusal, StartRefused
 from synapse.runtime.daemon.root import open_daemon
 from synapse.runtime.dispatcher import Dispatcher
-from synapse.runtime.sessions.limiter import Turns
 from synapse.statedir import StateDir
+
+# These refusals say all that there is to say. Any other is followed by the error's own detail.
+_SELF_EXPLANATORY = (Refusal.NEEDS_EXTRA, Refusal.WRONG_PEPPER, Refusal.NODE_NAME)
+_SILENT_WAIT_S = 0.2
 
 
 @asynccontextmanager
 async def host(state_dir: StateDir, token_file: Path | None) -> AsyncIterator[bool]:
-    """Gives False if another process took the lease first."""
+    """Run a daemon for the block, and then until other clients' runs have ended and their webhooks are sent.
+
+    It yields False, and runs none, if another process took the lease first.
+    """
     tune_process()
-    os.environ.pop("SYNAPSE_MODE", None)  # it is this caller's choice, not that of whoever attaches
+    os.environ.pop("SYNAPSE_MODE", None)  # It is this caller's choice, and must not hold for whoever attaches.
     async with open_daemon(Options(state_dir, token_file=token_file, hosted=True)) as daemon:
         try:
             await daemon.lifecycle.start()
@@ -33,22 +39,20 @@ async def host(state_dir: StateDir, token_file: Path | None) -> AsyncIterator[bo
             yield False
             return
         yield True
-        await _let_others_finish(daemon.router.turns)
+
+        turns = daemon.router.turns
+        with trio.move_on_after(_SILENT_WAIT_S) as silent_wait:
+            await turns.drain()
+        if silent_wait.cancelled_caught:
+            tell(f"This command hosts the daemon, and waits for {turns.running} other run(s). Ctrl-C stops them.")
+            await turns.drain()
         with trio.move_on_after(WEBHOOK_TIMEOUT_S + 1):
             await daemon.capabilities[Dispatcher].drain()
 
 
 def _explain(error: StartRefused) -> str:
-    """Unlike the daemon's stderr, which may be a shared journal, the user's own terminal gets the detail."""
-    if error.refusal in (Refusal.NEEDS_EXTRA, Refusal.WRONG_PEPPER, Refusal.NODE_NAME):
+    """Give the cause in detail. The daemon's stderr may be a shared journal, but this is the user's own terminal."""
+    if error.refusal in _SELF_EXPLANATORY:
         return str(error.refusal.value)
-    cause = error.refusal.value.partition(". ")[0]
-    return f"{cause}: {error}"
-
-
-async def _let_others_finish(turns: Turns) -> None:
-    with trio.move_on_after(0.2):
-        await turns.drain()
-        return
-    tell(f"This command hosts the daemon, and waits for {turns.running} other run(s). Ctrl-C stops them.")
-    await turns.drain()
+    first_sentence = error.refusal.value.partition(". ")[0]
+    return f"{first_sentence}: {error}"

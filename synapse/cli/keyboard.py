@@ -8,34 +8,41 @@ import trio
 
 
 def has_keyboard() -> bool:
-    """Standard input may be a pipe while a person is at the terminal all the same."""
-    if sys.platform == "win32" or not sys.stderr.isatty():
-        return sys.stderr.isatty()
-    try:
-        os.close(_open_keyboard())
-    except OSError:
+    """Tell whether a person can be asked. One may be at the terminal even though standard input is a pipe."""
+    if not sys.stderr.isatty():
         return False
+    if sys.platform != "win32":
+        try:
+            os.close(_open_keyboard())
+        except OSError:
+            return False
     return True
 
 
 def _open_keyboard() -> int:
-    return os.dup(0) if os.isatty(0) else os.open("/dev/tty", os.O_RDONLY)
+    if os.isatty(0):
+        return os.dup(0)
+    return os.open("/dev/tty", os.O_RDONLY)
 
 
-async def read_line(prompt: str) -> str:
-    """It can be cancelled, and then takes no later line. What was typed before the prompt does not count."""
-    if sys.platform == "win32":
-        import msvcrt
+if sys.platform == "win32":
+    import msvcrt
 
+    async def read_line(prompt: str) -> str:
+        """Ask for a line. It polls the console, so that it takes no later line once it is cancelled."""
         click.echo(prompt, err=True, nl=False)
         line = ""
         while not line.endswith("\r"):
-            line += msvcrt.getwche() if msvcrt.kbhit() else ""
+            if msvcrt.kbhit():
+                line += msvcrt.getwche()
             await trio.sleep(0.02)
         return line.strip()
-    else:  # noqa: RET505 - mypy picks a platform's branch only from if and else
-        import termios
 
+else:
+    import termios
+
+    async def read_line(prompt: str) -> str:
+        """Ask for a line, ignoring what was typed before the prompt. Once cancelled, it takes no later line."""
         keyboard = _open_keyboard()
         try:
             termios.tcflush(keyboard, termios.TCIFLUSH)

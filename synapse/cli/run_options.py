@@ -1,4 +1,4 @@
-"""The options of a run's plan, which `run`, `schedule add` and the chat share."""
+"""The options that go into a run's spec. `run`, `schedule add`, `acp` and the chat share them."""
 
 import os
 from collections.abc import Callable
@@ -12,13 +12,17 @@ from synapse.contract.wire.turns import CallerVariable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+COMPACT_PROMPT = "Summarise the conversation so far."  # It stands in when the user gives a summary no focus.
 
-def _time_limit(value: str) -> float:
-    if not (seconds := duration(value)):
+
+def _time_limit(given: str) -> float:
+    seconds = duration(given)
+    if seconds == 0:
         raise click.BadParameter("it must be more than 0; leave it out for no limit")
     return seconds
 
 
+# Each option is named as the field of `SubmitTurn` and `StartRun` that it fills.
 _OPTIONS = (
     click.option("-m", "--model", envvar="SYNAPSE_MODEL", help="An alias from the settings, or PROVIDER:NAME."),
     click.option("--mode", envvar="SYNAPSE_MODE", type=click.Choice(MODES), help="What the agent may do unasked."),
@@ -40,14 +44,24 @@ _OPTIONS = (
 
 
 def run_options(command: F) -> F:
+    """Add all these options to a command, which takes them as keyword arguments."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
 
 
 def as_fields(options: dict[str, Any]) -> dict[str, Any]:
-    """For a request, with this shell's view of its tools."""
-    env = {name: valid_text(os.environ[name]) for name in get_args(CallerVariable) if os.environ.get(name)}
-    os.environ.pop("SYNAPSE_MODEL", None)  # if this command hosts the daemon, it is no default for others
-    given = {name: valid_text(each).strip() if isinstance(each, str) else each for name, each in options.items()}
-    return given | {"model": given["model"] or None, "env": env}
+    """Turn the options into fields of a request, and add the variables by which this shell finds its tools.
+
+    Call it before attaching. It removes SYNAPSE_MODEL from the environment, so that a daemon that this command hosts
+    does not make it the default for other clients.
+    """
+    fields: dict[str, Any] = {}
+    for name, value in options.items():
+        if isinstance(value, str):
+            value = valid_text(value).strip()
+        fields[name] = value
+    fields["model"] = fields["model"] or None
+    fields["env"] = {name: valid_text(os.environ[name]) for name in get_args(CallerVariable) if os.environ.get(name)}
+    os.environ.pop("SYNAPSE_MODEL", None)
+    return fields

@@ -1,7 +1,7 @@
 import pytest
 
 from synapse.cli.chat.guard import QUIET_AFTER_S, QUIET_BEFORE_S, AnswerGuard
-from synapse.cli.chat.intents import Answer, Question
+from synapse.cli.chat.messages import AnswerGiven, AskedAction
 from synapse.client import connect_blocking, events, wire
 from tests.harness.script import Hold, write
 from tests.harness.terminal import on_terminal
@@ -68,7 +68,9 @@ def test_a_question_waits_for_a_later_chat_and_goes_when_another_client_answers(
 
 def test_a_key_counts_only_for_the_question_that_was_in_view_and_between_two_pauses():
     now = 0
-    guard, first, second = AnswerGuard(lambda: now), Question("turn", 1, 0), Question("turn", 2, 0)
+    guard = AnswerGuard(clock=lambda: now)
+    first = AskedAction("run", question=1, index=0)
+    second = AskedAction("run", question=2, index=0)
     guard.show(first)
     assert not guard.is_ready("")
     now += QUIET_BEFORE_S * 2
@@ -81,4 +83,4 @@ def test_a_key_counts_only_for_the_question_that_was_in_view_and_between_two_pau
     guard.press("n")
     now += QUIET_AFTER_S * 2
     assert guard.take_answer("") is None
-    assert guard.take_answer("n") == Answer(second, "n")
+    assert guard.take_answer("n") == AnswerGiven(second, "n")

@@ -7,21 +7,22 @@ from prompt_toolkit.filters import Condition, has_completions
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from synapse.cli.chat.guard import AnswerGuard
-from synapse.cli.chat.intents import Answer, Cancel, Intent, Say
+from synapse.cli.chat.messages import AnswerGiven, CancelPressed, TextEntered, UserInput
 
 
 def bind_keys(
-    draft: Buffer, guard: AnswerGuard, is_busy: Callable[[], bool], post: Callable[[Intent], None]
+    draft: Buffer, guard: AnswerGuard, is_busy: Callable[[], bool], post: Callable[[UserInput], None]
 ) -> KeyBindings:
+    """Bind the keys. They edit the draft, which is the text at the prompt, or `post` an input for the chat."""
     keys = KeyBindings()
-    ready = Condition(lambda: guard.is_ready(draft.text))
+    may_answer = Condition(lambda: guard.is_ready(draft.text))
 
     @keys.add("enter")
-    def send(event: KeyPressEvent) -> None:
+    def enter(event: KeyPressEvent) -> None:
         text = draft.text.strip()
         if draft.complete_state and draft.complete_state.current_completion:
-            draft.complete_state = None
-            if text.endswith("/"):
+            draft.complete_state = None  # Accept the completion that is chosen.
+            if text.endswith("/"):  # It is a folder, so offer what it holds.
                 draft.start_completion()
         elif draft.document.text_before_cursor.endswith("\\"):
             draft.delete_before_cursor()
@@ -29,12 +30,12 @@ def bind_keys(
         elif answer := guard.take_answer(draft.text, confirmed=True):
             post(answer)
             draft.reset()
-        elif guard.explaining and guard.question:
-            post(Answer(guard.question, "n", text))
+        elif guard.explaining and guard.asked:
+            post(AnswerGiven(guard.asked, "n", text))
             draft.reset()
         elif text:
-            post(Say(text))
-            draft.text = text.encode(errors="replace").decode()  # the history's file takes only valid UTF-8
+            post(TextEntered(text))
+            draft.text = text.encode(errors="replace").decode()  # The history's file takes only valid UTF-8.
             draft.reset(append_to_history=True)
 
     @keys.add("escape", "enter")
@@ -42,15 +43,15 @@ def bind_keys(
     def new_line(event: KeyPressEvent) -> None:
         draft.insert_text("\n")
 
-    @keys.add("y", filter=ready)
-    @keys.add("a", filter=ready)
-    @keys.add("n", filter=ready)
+    @keys.add("y", filter=may_answer)
+    @keys.add("a", filter=may_answer)
+    @keys.add("n", filter=may_answer)
     def maybe_answer(event: KeyPressEvent) -> None:
-        draft.insert_text(event.data)  # where it stays if more follows
+        draft.insert_text(event.data)  # It stays there as text if more is typed.
         guard.press(event.data)
 
     @keys.add("tab", filter=Condition(guard.is_settled) & ~has_completions)
-    def explain(event: KeyPressEvent) -> None:
+    def start_explaining(event: KeyPressEvent) -> None:
         guard.explaining = True
 
     @keys.add("escape")
@@ -61,14 +62,14 @@ def bind_keys(
         elif guard.explaining:
             guard.explaining = False
         else:
-            post(Cancel())
+            post(CancelPressed())
 
     @keys.add("c-c")
     def interrupt(event: KeyPressEvent) -> None:
         if draft.text:
             draft.reset()
         elif is_busy():
-            post(Cancel())
+            post(CancelPressed())
         else:
             event.app.exit()
 
@@ -76,6 +77,7 @@ def bind_keys(
     def leave(event: KeyPressEvent) -> None:
         event.app.exit()
 
+    # Without `save_before`, this key would itself be recorded as an edit to undo.
     @keys.add("c-z", save_before=lambda event: False)
     def undo_typing(event: KeyPressEvent) -> None:
         draft.undo()

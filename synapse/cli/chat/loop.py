@@ -1,4 +1,4 @@
-"""The chat from start to end: one task follows the session while another does what the user asks."""
+"""The chat from start to end. One task follows the session, while another acts on the user's input."""
 
 from pathlib import Path
 
@@ -6,49 +6,60 @@ import trio
 
 from synapse import __version__
 from synapse.cli.chat import slash
-from synapse.cli.chat.completion import Suggestions
-from synapse.cli.chat.conversation import Conversation
-from synapse.cli.chat.intents import Answer, Cancel, Say
+from synapse.cli.chat.completion import ChatCompleter
+from synapse.cli.chat.messages import AnswerGiven, CancelPressed, TextEntered, UserInput
 from synapse.cli.chat.screen import Screen
+from synapse.cli.chat.session import ChatSession
 from synapse.cli.options import valid_text
 from synapse.cli.render.terminal import tell
 from synapse.client import SynapseError
 from synapse.tasks import open_background
 
-LAST_WORDS_S = 1  # for what was sent just before leaving to reach the daemon
+LAST_INPUT_S = 1  # What the user sent just before leaving has this long to reach the daemon.
 
 
-async def converse(screen: Screen, conversation: Conversation, history: Path, *, hosted: bool) -> None:
+async def run_chat(screen: Screen, chat: ChatSession, history_file: Path, *, hosted: bool) -> None:
+    """Run until the user leaves. `hosted` says that the daemon is in this process."""
     try:
-        await conversation.enter(conversation.session)
-        tell(f"Synapse {__version__}", bold=True)
-        tell(f"{conversation.workspace} · /help lists keys and commands".replace(str(Path.home()), "~", 1))
-        screen.equip(history, Suggestions(conversation))
-        screen.show(conversation.frame())
-        async with open_background() as following, open_background(patience_s=LAST_WORDS_S) as obeying:
-            following.start_soon(conversation.follow, screen.show)
-            obeying.start_soon(_obey, conversation, screen)
-            await trio.to_thread.run_sync(screen.closed.wait, abandon_on_cancel=True)
+        await chat.enter(chat.ref)
+        _greet(chat.workspace)
+        screen.enable_history(history_file)
+        screen.enable_completion(ChatCompleter(chat))
+        screen.show(chat.screen_state())
+        async with open_background() as following, open_background(patience_s=LAST_INPUT_S) as acting:
+            following.start_soon(chat.follow, screen.show)
+            acting.start_soon(_act_on_inputs, chat, screen)
+            await trio.to_thread.run_sync(screen.wait_until_closed, abandon_on_cancel=True)
     finally:
-        screen.close()  # now, since a host may go on to wait for other runs
-    if conversation.feed.turn_id and not hosted:
+        screen.close()  # Close it now, since a command that hosts the daemon may go on to wait for other runs.
+    if chat.is_busy and not hosted:
         tell("The turn goes on in the daemon.")
-    if conversation.view.latest_sequence:
-        tell(f"To come back: synapse --session {conversation.session.thread_id[:8]}")
+    if chat.has_events:
+        tell(f"To come back: synapse --session {chat.ref.thread_id[:8]}")
 
 
-async def _obey(conversation: Conversation, screen: Screen) -> None:
-    while intent := await trio.to_thread.run_sync(screen.intents.get, abandon_on_cancel=True):
+def _greet(workspace: Path) -> None:
+    folder = str(workspace).replace(str(Path.home()), "~", 1)
+    tell(f"Synapse {__version__}", bold=True)
+    tell(f"{folder} · /help lists keys and commands")
+
+
+async def _act_on_inputs(chat: ChatSession, screen: Screen) -> None:
+    while user_input := await trio.to_thread.run_sync(screen.next_input, abandon_on_cancel=True):
         try:
-            match intent:
-                case Say(text) if slash.is_command(text):
-                    await slash.run(conversation, valid_text(text))
-                case Say(text):
-                    await conversation.say(valid_text(text))
-                case Answer():
-                    await conversation.answer(intent)
-                case Cancel():
-                    await conversation.cancel()
-        except (SynapseError, ValueError) as error:  # a request checks its own bounds, with ValueError
+            await _act_on(chat, user_input)
+        except (SynapseError, ValueError) as error:  # A request raises ValueError if a field is out of bounds.
             tell(str(error), fg="red")
-        screen.show(conversation.frame())
+        screen.show(chat.screen_state())
+
+
+async def _act_on(chat: ChatSession, user_input: UserInput) -> None:
+    match user_input:
+        case TextEntered(text) if slash.is_command(text):
+            await slash.run(chat, valid_text(text))
+        case TextEntered(text):
+            await chat.send(valid_text(text))
+        case AnswerGiven():
+            await chat.answer(user_input)
+        case CancelPressed():
+            await chat.cancel()

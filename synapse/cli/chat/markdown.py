@@ -1,4 +1,8 @@
-"""A model's Markdown as lines for the terminal, while it is still arriving."""
+"""A model's Markdown as lines for the terminal, while it is still arriving.
+
+More text can change how the last block looks, but not the blocks before it. So those are printed once, and only the
+last is drawn again and again.
+"""
 
 import io
 import os
@@ -19,62 +23,77 @@ LIVE_LINES = 60
 
 # With HTML on, rich would drop the `<T>` of `List<T>`.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
-# The terminal's own sixteen colours and no background, so that it suits a light one as well as a dark one.
+# Use only the terminal's own sixteen colours and no background, to suit a light terminal as well as a dark one.
 _THEME = Theme({"markdown.code": "cyan", "markdown.code_block": "none"})
 
 
-class _Code(CodeBlock):
-    """With no margin, so that it can be copied as it was written."""
+class _PlainCodeBlock(CodeBlock):
+    """A code block with no margin, so that it can be copied as it was written."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         code = Syntax("", self.lexer_name, theme="ansi_dark").highlight(str(self.text).rstrip())
         code.rstrip()
-        code.justify, code.no_wrap, code.overflow = "default", False, "fold"
+        code.justify = "default"
+        code.no_wrap = False
+        code.overflow = "fold"
         yield code
 
 
-class _Heading(Heading):
+class _PlainHeading(Heading):
+    """A heading that is only bold, and neither centred nor boxed."""
+
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         yield Text(self.text.plain, "bold")
 
 
-class _Answer(Markdown):
+class _PlainMarkdown(Markdown):
+    """rich's Markdown, with our parser and the two elements above."""
+
     elements: ClassVar[dict[str, type[MarkdownElement]]] = Markdown.elements | {
-        "fence": _Code,
-        "code_block": _Code,
-        "heading_open": _Heading,
+        "fence": _PlainCodeBlock,
+        "code_block": _PlainCodeBlock,
+        "heading_open": _PlainHeading,
     }
 
     def __init__(self, text: str) -> None:
-        super().__init__("", hyperlinks=False)  # a link shows its address, which its text could lie about
+        super().__init__("", hyperlinks=False)  # Show the address of a link, since its text could lie about it.
         self.parsed = _PARSER.parse(text)
 
 
 def split_final(text: str) -> tuple[str, str]:
-    """The blocks that no later text can change, and the rest."""
+    """Split the text into the blocks that no later text can change, and the rest."""
     lines = text.split("\n")
-    tokens = _PARSER.parse(printable("\n".join(lines[:-1])))
-    last = max((token.map[0] for token in tokens if token.level == 0 and token.map), default=0)
-    return "\n".join(lines[:last]), "\n".join(lines[last:])
+    whole_lines = lines[:-1]
+    tokens = _PARSER.parse(printable("\n".join(whole_lines)))
+    block_starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
+    last_start = max(block_starts, default=0)
+    return "\n".join(lines[:last_start]), "\n".join(lines[last_start:])
 
 
 def abridged(block: str) -> str:
-    """Only the end of a long block is in view. Its first two lines say what kind it is."""
+    """Cut a long block down to its end, which is in view, and its first two lines, which say what kind it is."""
     lines = block.split("\n")
-    return "\n".join(lines[:2] + lines[2:][-LIVE_LINES:])
+    opening = lines[:2]
+    body = lines[2:]
+    return "\n".join(opening + body[-LIVE_LINES:])
 
 
 def render(text: str, width: int) -> list[str]:
+    """Return the text as styled lines, with no blank one at either end."""
     console = Console(file=io.StringIO(), width=width, height=LIVE_LINES, theme=_THEME, legacy_windows=False)
-    lines = console.render_lines(_Answer(printable(text)), pad=False)
-    return "\n".join(map(_draw, lines)).strip("\n").split("\n")
+    lines = console.render_lines(_PlainMarkdown(printable(text)), pad=False)
+    drawn = "\n".join(_draw(line) for line in lines)
+    return drawn.strip("\n").split("\n")
 
 
 def _draw(line: list[Segment]) -> str:
-    """Disarmed again, since parsing turns `&#x202e;` into the character."""
-    while line and not line[-1].text.strip():
+    while line and not line[-1].text.strip():  # Drop the padding at the end.
         line.pop()
-    plain = os.environ.get("NO_COLOR")
-    return "".join(
-        style.render(printable(text)) if style and not plain else printable(text) for text, style, _ in line
-    ).rstrip()
+    use_colour = not os.environ.get("NO_COLOR")
+    pieces = []
+    for segment in line:
+        text = printable(segment.text)  # Do this again, since parsing turns `&#x202e;` into the character itself.
+        if segment.style and use_colour:
+            text = segment.style.render(text)
+        pieces.append(text)
+    return "".join(pieces).rstrip()

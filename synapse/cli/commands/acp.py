@@ -1,4 +1,4 @@
-"""`synapse acp`."""
+"""`synapse acp`: Synapse as an editor's agent."""
 
 import os
 import stat
@@ -18,8 +18,13 @@ async def acp(location: DaemonLocation, **options: Any) -> None:
     """Be an editor's agent, over the Agent Client Protocol on stdio."""
     with needing_extra("acp"):
         from synapse.bridges.acp.agent import serve
-    if not all(stat.S_IFMT(os.fstat(stream).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK) for stream in (0, 1)):
+    if not (_is_pipe_or_socket(0) and _is_pipe_or_socket(1)):
         raise click.UsageError("This is for an editor to start, with pipes for its input and output.")
     fields = as_fields(options)
-    async with attach(location) as attachment:
-        await serve(attachment.client, fields)
+    async with attach(location) as daemon:
+        await serve(daemon.client, fields)
+
+
+def _is_pipe_or_socket(descriptor: int) -> bool:
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)

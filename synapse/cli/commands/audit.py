@@ -1,4 +1,4 @@
-"""`synapse audit`."""
+"""`synapse audit`: the record of who did what."""
 
 from datetime import datetime
 
@@ -8,7 +8,10 @@ from synapse.cli.attach import DaemonLocation, attach
 from synapse.cli.command import daemon_command
 from synapse.cli.options import json_option
 from synapse.cli.render.results import print_json, print_table
+from synapse.client import Client
 from synapse.contract.wire.access import AuditRecord, ReadAudit
+
+PAGE_SIZE = 1000
 
 
 @click.command()
@@ -21,22 +24,31 @@ async def audit(
     location: DaemonLocation, project_id: str | None, subject: str | None, limit: int, as_json: bool
 ) -> None:
     """List who did what, latest first."""
-    found: list[AuditRecord] = []
-    async with attach(location) as attachment:
-        while len(found) < limit:
-            request = ReadAudit(
-                project_id, subject, found[-1].id if found else 2**63 - 1, min(limit - len(found), 1000)
-            )
-            found += (page := (await attachment.client.call(request)).records)
-            if len(page) < request.limit:
-                break
+    async with attach(location) as daemon:
+        records = await _read_records(daemon.client, project_id, subject, limit)
     if as_json:
-        print_json(found)
+        print_json(records)
     else:
-        print_table([("TIME", "WHO", "VIA", "OPERATION", "PROJECT", "OUTCOME"), *map(_row, found)])
+        print_table([("TIME", "WHO", "VIA", "OPERATION", "PROJECT", "OUTCOME"), *map(_row, records)])
 
 
-def _row(each: AuditRecord) -> tuple[str, ...]:
-    time = datetime.fromtimestamp(each.at_ms / 1000).strftime("%Y-%m-%d %H:%M:%S")
-    outcome = each.outcome + f" ({each.count} times)" * (each.count > 1)
-    return time, each.subject or "-", each.via, each.operation, (each.project_id or "-")[:8], outcome
+async def _read_records(client: Client, project_id: str | None, subject: str | None, limit: int) -> list[AuditRecord]:
+    records: list[AuditRecord] = []
+    while len(records) < limit:
+        request = ReadAudit(project_id, subject, limit=min(PAGE_SIZE, limit - len(records)))
+        if records:
+            request.before = records[-1].id
+        page = await client.call(request)
+        records += page.records
+        if len(page.records) < request.limit:
+            break
+    return records
+
+
+def _row(record: AuditRecord) -> tuple[str, ...]:
+    time = datetime.fromtimestamp(record.at_ms / 1000).strftime("%Y-%m-%d %H:%M:%S")
+    project = (record.project_id or "-")[:8]
+    outcome = record.outcome
+    if record.count > 1:
+        outcome += f" ({record.count} times)"
+    return time, record.subject or "-", record.via, record.operation, project, outcome

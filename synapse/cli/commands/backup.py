@@ -1,4 +1,4 @@
-"""`synapse backup`."""
+"""`synapse backup`: a copy of the local store. It reads the database itself, and needs no daemon."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from synapse.statedir import resolved_catalog_path
 @daemon_command
 async def backup(location: DaemonLocation, file: Path) -> None:
     """Copy all projects, sessions and runs to a new FILE, consistently, while the daemon works."""
-    from synapse.store.store import back_up
+    from synapse.store.store import back_up  # Here, so that `--help` does not load the store.
 
     if location.url:
         raise click.UsageError("Run this on the daemon's own machine, without --url.")

@@ -1,4 +1,4 @@
-"""`synapse mcp`."""
+"""`synapse mcp`: a project's runs as tools for another agent."""
 
 import logging
 from pathlib import Path
@@ -19,8 +19,8 @@ async def mcp(location: DaemonLocation, workspace: Path, project_id: str | None)
     """Serve a project's runs to another agent, as an MCP server on stdio."""
     with needing_extra("mcp"):
         from synapse.bridges.mcp_server import build_server
-    logging.getLogger("synapse").propagate = False  # the SDK would copy a hosted daemon's log to stderr
-    async with attach(location) as attachment:
-        client = attachment.client
-        project_id = project_id or await project_of(client, workspace)
-        await build_server(client, project_id).run_stdio_async()
+    logging.getLogger("synapse").propagate = False  # Otherwise the SDK copies a hosted daemon's log to stderr.
+    async with attach(location) as daemon:
+        if not project_id:
+            project_id = await project_of(daemon.client, workspace)
+        await build_server(daemon.client, project_id).run_stdio_async()

@@ -10,16 +10,18 @@ import trio
 
 from synapse.cli.attach import DaemonLocation, attach
 from synapse.cli.command import daemon_command
-from synapse.cli.follow import see_through
-from synapse.cli.lookup import choose_session
+from synapse.cli.follow import submit_and_follow
+from synapse.cli.lookup import check_session_options, choose_session
 from synapse.cli.options import valid_text, workspace_option
 from synapse.cli.render.results import print_json
 from synapse.cli.render.terminal import tell
-from synapse.cli.run_options import as_fields, run_options
+from synapse.cli.run_options import COMPACT_PROMPT, as_fields, run_options
 from synapse.contract.images import MAX_IMAGE_BYTES
 from synapse.contract.values import json_size, one_line
-from synapse.contract.wire.turns import MAX_IMAGES, MAX_PROMPT_BYTES, SubmitTurn
+from synapse.contract.wire.turns import MAX_IMAGES, MAX_PROMPT_BYTES, Submitted, SubmitTurn
 from synapse.tasks import open_background
+
+SILENT_WAIT_S = 2  # After this long, the user is told that the command is waiting for its input.
 
 
 @click.command()
@@ -50,25 +52,26 @@ async def run(
     The answer goes to stdout and progress to stderr. The exit status is 0 if the turn succeeded, 1 if it
     failed, 2 for a mistake in usage or settings, and 130 if it was cancelled.
     """
-    if session_id is not None and latest:
-        raise click.UsageError("Give --session or --continue, not both.")
+    check_session_options(session_id, latest)
     if len(images) > MAX_IMAGES:
         raise click.UsageError(f"A prompt takes at most {MAX_IMAGES} images.")
-    latest = latest or (compact and session_id is None)
-    text = await _read_prompt(" ".join(prompt) or "Summarise the conversation so far." * compact)
-    pictures = [(each.read(MAX_IMAGE_BYTES + 1), valid_text(os.path.basename(each.name))) for each in images]
+    words = " ".join(prompt)
+    if compact:
+        words = words or COMPACT_PROMPT
+        latest = session_id is None  # A new session would have nothing to summarise.
+    text = await _read_prompt(words)
+    pictures = [_read_picture(file) for file in images]
     fields = as_fields(options | {"title": one_line(text.lstrip(), 80)})
-    async with attach(location, may_host=not detach) as attachment:
-        client = attachment.client
+
+    async with attach(location, may_host=not detach) as daemon:
+        client = daemon.client
         session = await choose_session(client, workspace, session_id, latest)
-        attached = [await client.attach(session, *picture) for picture in pictures]
-        request = SubmitTurn(session, text, queue=True, compact=compact, attachment_refs=attached, **fields)
+        picture_ids = [await client.attach(session, content, name) for content, name in pictures]
+        request = SubmitTurn(session, text, queue=True, compact=compact, attachment_refs=picture_ids, **fields)
         if detach:
-            submitted = await client.call(request)
-            print_json(submitted) if as_json else click.echo(submitted.turn_id)
-            tell(f"Follow it with: synapse runs follow {submitted.turn_id[:8]}")
+            _print_detached(await client.call(request), as_json=as_json)
             return 0
-        status = await see_through(client, lambda: client.call(request), as_json=as_json)
+        status = await submit_and_follow(client, request, as_json=as_json)
         if not as_json:
             tell(f"session {session.thread_id}")
             if request.worktree:
@@ -76,13 +79,28 @@ async def run(
     return status
 
 
-async def _read_prompt(given: str) -> str:
+def _print_detached(submitted: Submitted, *, as_json: bool) -> None:
+    if as_json:
+        print_json(submitted)
+    else:
+        click.echo(submitted.turn_id)
+    tell(f"Follow it with: synapse runs follow {submitted.turn_id[:8]}")
+
+
+def _read_picture(file: BinaryIO) -> tuple[bytes, str]:
+    """Return its content and its name. One byte over the limit is enough to have a large file refused."""
+    return file.read(MAX_IMAGE_BYTES + 1), valid_text(os.path.basename(file.name))
+
+
+async def _read_prompt(words: str) -> str:
+    """Join the words from the command line with any piped input."""
     piped = b""
     if sys.stdin and not sys.stdin.isatty():
         async with open_background() as nursery:
             nursery.start_soon(_explain_wait)
             piped = await trio.to_thread.run_sync(_read_input, abandon_on_cancel=True)
-    text = "\n\n".join(part for part in (valid_text(given), valid_text(os.fsdecode(piped))) if part.strip())
+    parts = [valid_text(words), valid_text(os.fsdecode(piped))]
+    text = "\n\n".join(part for part in parts if part.strip())
     if not text:
         raise click.UsageError('Give a prompt, as in: synapse run "make the failing test pass"')
     if json_size(text) > MAX_PROMPT_BYTES:
@@ -91,13 +109,16 @@ async def _read_prompt(given: str) -> str:
 
 
 def _read_input() -> bytes:
-    """Unbuffered, since a thread that is left inside `sys.stdin` would hold its lock at exit."""
+    """Read standard input without a buffer, since a thread abandoned inside `sys.stdin` would hold its lock at exit."""
     data = bytearray()
-    while len(data) <= MAX_PROMPT_BYTES and (chunk := os.read(0, 65536)):
+    while len(data) <= MAX_PROMPT_BYTES:
+        chunk = os.read(0, 65536)
+        if not chunk:
+            break
         data += chunk
     return bytes(data)
 
 
 async def _explain_wait() -> None:
-    await trio.sleep(2)
+    await trio.sleep(SILENT_WAIT_S)
     tell("Waiting for piped input to end. If there is none, add </dev/null.")

@@ -15,8 +15,15 @@ from synapse.cli.render.results import print_json, print_table
 from synapse.cli.render.terminal import printable, tell
 from synapse.cli.run_options import as_fields, run_options
 from synapse.client import Client, ServiceError
-from synapse.contract.wire import unattended as wire
 from synapse.contract.wire.runs import StartRun
+from synapse.contract.wire.unattended import (
+    AddSchedule,
+    ListSchedules,
+    PauseSchedule,
+    RemoveSchedule,
+    RunSchedule,
+    Schedule,
+)
 
 NO_DAEMON = "No daemon is running, so nothing will fire yet. Start one with `synapse-runtime`, and keep it running."
 
@@ -46,17 +53,20 @@ async def add(
     **options: Any,
 ) -> None:
     """Start a run at each time that CRON names, such as "30 2 * * 1-5", and print the schedule's id."""
-    import tzlocal
+    import tzlocal  # Only this command needs it.
 
-    fields, zone = as_fields(options), zone or tzlocal.get_localzone_name() or "UTC"
-    if not (text := valid_text(" ".join(prompt)).strip()):
+    fields = as_fields(options)
+    zone = zone or tzlocal.get_localzone_name() or "UTC"
+    text = valid_text(" ".join(prompt)).strip()
+    if not text:
         raise click.UsageError("Give a prompt.")
-    async with attach(location) as attachment:
-        run = StartRun(await project_of(attachment.client, workspace), text, **fields)
-        added = await attachment.client.call(wire.AddSchedule(valid_text(cron), valid_text(zone), run, late))
+    async with attach(location) as daemon:
+        project_id = await project_of(daemon.client, workspace)
+        start_run = StartRun(project_id, text, **fields)
+        added = await daemon.client.call(AddSchedule(valid_text(cron), valid_text(zone), start_run, late))
     click.echo(added.schedule_id)
-    tell(f"Next: {', '.join(_time(added, each) for each in added.next_ms)}")
-    if attachment.hosted:
+    tell(f"Next: {', '.join(_next_times(added))}")
+    if daemon.hosted:
         tell(NO_DAEMON, fg="yellow")
 
 
@@ -65,14 +75,16 @@ async def add(
 @daemon_command
 async def list_(location: DaemonLocation, as_json: bool) -> None:
     """List the schedules of all projects, with their next times and what came of their latest slot."""
-    async with attach(location) as attachment:
-        found = await _all(attachment.client)
+    async with attach(location) as daemon:
+        found = await _all_schedules(daemon.client)
     if as_json:
         print_json(found)
     elif found:
         print_table([("ID", "CRON", "NEXT", "THEN", "LATEST", "PROMPT"), *map(_row, found)])
-    if not found or attachment.hosted:
-        tell(NO_DAEMON if found else "No schedules.")
+    if not found:
+        tell("No schedules.")
+    elif daemon.hosted:
+        tell(NO_DAEMON)
 
 
 @schedule.command()
@@ -80,8 +92,9 @@ async def list_(location: DaemonLocation, as_json: bool) -> None:
 @daemon_command
 async def pause(location: DaemonLocation, schedule_id: str) -> None:
     """Let its slots pass."""
-    async with attach(location) as attachment:
-        await attachment.client.call(wire.PauseSchedule(*await _find(attachment.client, schedule_id)))
+    async with attach(location) as daemon:
+        found = await _find(daemon.client, schedule_id)
+        await daemon.client.call(PauseSchedule(found.project_id, found.schedule_id))
     tell("Paused.")
 
 
@@ -90,11 +103,10 @@ async def pause(location: DaemonLocation, schedule_id: str) -> None:
 @daemon_command
 async def resume(location: DaemonLocation, schedule_id: str) -> None:
     """Go on from its next slot."""
-    async with attach(location) as attachment:
-        found = await attachment.client.call(
-            wire.PauseSchedule(*await _find(attachment.client, schedule_id), paused=False)
-        )
-    tell(f"Next: {', '.join(_time(found, each) for each in found.next_ms)}")
+    async with attach(location) as daemon:
+        found = await _find(daemon.client, schedule_id)
+        resumed = await daemon.client.call(PauseSchedule(found.project_id, found.schedule_id, paused=False))
+    tell(f"Next: {', '.join(_next_times(resumed))}")
 
 
 @schedule.command()
@@ -102,8 +114,9 @@ async def resume(location: DaemonLocation, schedule_id: str) -> None:
 @daemon_command
 async def run(location: DaemonLocation, schedule_id: str) -> None:
     """Start its run now, and print that run's id."""
-    async with attach(location) as attachment:
-        slot = await attachment.client.call(wire.RunSchedule(*await _find(attachment.client, schedule_id)))
+    async with attach(location) as daemon:
+        found = await _find(daemon.client, schedule_id)
+        slot = await daemon.client.call(RunSchedule(found.project_id, found.schedule_id))
         click.echo(slot.run_id)
 
 
@@ -112,30 +125,41 @@ async def run(location: DaemonLocation, schedule_id: str) -> None:
 @daemon_command
 async def remove(location: DaemonLocation, schedule_id: str) -> None:
     """Remove it. Its sessions stay."""
-    async with attach(location) as attachment:
-        await attachment.client.call(wire.RemoveSchedule(*await _find(attachment.client, schedule_id)))
+    async with attach(location) as daemon:
+        found = await _find(daemon.client, schedule_id)
+        await daemon.client.call(RemoveSchedule(found.project_id, found.schedule_id))
     tell("Removed.")
 
 
-async def _all(client: Client) -> list[wire.Schedule]:
-    found = (page := await client.call(wire.ListSchedules(limit=100))).schedules
-    while page.next_offset:
-        found += (page := await client.call(wire.ListSchedules(limit=100, offset=page.next_offset))).schedules
+async def _all_schedules(client: Client) -> list[Schedule]:
+    found: list[Schedule] = []
+    offset: int | None = 0
+    while offset is not None:
+        page = await client.call(ListSchedules(limit=100, offset=offset))
+        found += page.schedules
+        offset = page.next_offset
     return found
 
 
-async def _find(client: Client, given: str) -> tuple[str, str]:
-    found = [each for each in await _all(client) if given and each.schedule_id.startswith(given)]
+async def _find(client: Client, given: str) -> Schedule:
+    found = [each for each in await _all_schedules(client) if given and each.schedule_id.startswith(given)]
     if len(found) != 1:
         raise ServiceError("not_found", f"{len(found)} schedules start with {given!r}; see `synapse schedule`")
-    return found[0].project_id, found[0].schedule_id
+    return found[0]
 
 
-def _time(found: wire.Schedule, milliseconds: int) -> str:
-    return datetime.fromtimestamp(milliseconds / 1000, ZoneInfo(found.zone)).strftime("%a %Y-%m-%d %H:%M %Z")
+def _next_times(found: Schedule) -> list[str]:
+    """Return when it fires next, in its own time zone. A paused schedule has no such times."""
+    times = [datetime.fromtimestamp(milliseconds / 1000, ZoneInfo(found.zone)) for milliseconds in found.next_ms]
+    return [time.strftime("%a %Y-%m-%d %H:%M %Z") for time in times]
 
 
-def _row(found: wire.Schedule) -> tuple[str, ...]:
-    first, second, *_ = *(_time(found, each) for each in found.next_ms), "paused", "-"
-    latest = next((slot.status or slot.outcome for slot in found.slots), "-")
-    return tuple(map(printable, (found.schedule_id[:8], found.cron, first, second, latest, found.title)))
+def _row(found: Schedule) -> list[str]:
+    times = _next_times(found)
+    first = times[0] if times else "paused"
+    second = times[1] if len(times) > 1 else "-"
+    latest = "-"
+    if found.slots:
+        latest = found.slots[0].status or found.slots[0].outcome
+    cells = [found.schedule_id[:8], found.cron, first, second, latest, found.title]
+    return [printable(cell) for cell in cells]

@@ -1,4 +1,4 @@
-"""`synapse token`: scoped credentials."""
+"""`synapse token`: credentials that allow less than the daemon's own token."""
 
 import math
 from pathlib import Path
@@ -12,7 +12,7 @@ from synapse.cli.options import duration, json_option, valid_text
 from synapse.cli.render.figures import describe_time
 from synapse.cli.render.results import print_json, print_table
 from synapse.cli.render.terminal import tell
-from synapse.client import wire
+from synapse.client import Client, wire
 from synapse.contract.runs import MODES, Mode
 from synapse.contract.wire.access import Credential
 from synapse.contract.wire.request import Permission
@@ -38,16 +38,12 @@ async def create(
     location: DaemonLocation, name: str, project: str, allow: tuple[str, ...], mode: Mode, expires: float | None
 ) -> None:
     """Print a new credential's secret, this once."""
-    names = ",".join(allow).replace(",", " ").lower().split()
-    if unknown := set(names) - set(_GRANTABLE):
-        raise click.UsageError(f"There is no permission {min(unknown)!r}. Use: {', '.join(_GRANTABLE)}.")
-    async with attach(location) as attachment:
-        project_id = None if project == "all" else valid_text(project)
-        if project_id and Path(project).is_dir():
-            project_id = await project_of(attachment.client, Path(project).resolve())
-        seconds = None if expires is None else math.ceil(expires)
-        request = wire.access.CreateToken(valid_text(name), project_id, list(map(Permission, names)), mode, seconds)
-        issued = await attachment.client.call(request)
+    permissions = _parse_permissions(allow)
+    expires_in_s = None if expires is None else math.ceil(expires)
+    async with attach(location) as daemon:
+        project_id = await _resolve_project(daemon.client, project)
+        request = wire.access.CreateToken(valid_text(name), project_id, permissions, mode, expires_in_s)
+        issued = await daemon.client.call(request)
     click.echo(issued.secret)
     tell(f"That is {issued.credential.name}, for {project_id or 'every project'}. It is not shown again.")
 
@@ -57,8 +53,8 @@ async def create(
 @daemon_command
 async def list_(location: DaemonLocation, as_json: bool) -> None:
     """List the credentials that are valid."""
-    async with attach(location) as attachment:
-        found = (await attachment.client.call(wire.access.ListTokens())).credentials
+    async with attach(location) as daemon:
+        found = (await daemon.client.call(wire.access.ListTokens())).credentials
     if as_json:
         print_json(found)
     elif found:
@@ -72,8 +68,8 @@ async def list_(location: DaemonLocation, as_json: bool) -> None:
 @daemon_command
 async def revoke(location: DaemonLocation, name: str) -> None:
     """End a credential now, with its open streams and the credentials that it made."""
-    async with attach(location) as attachment:
-        ended = (await attachment.client.call(wire.access.RevokeToken(valid_text(name)))).credentials
+    async with attach(location) as daemon:
+        ended = (await daemon.client.call(wire.access.RevokeToken(valid_text(name)))).credentials
     tell(f"Revoked {', '.join(each.name for each in ended)}.")
 
 
@@ -81,11 +77,29 @@ async def revoke(location: DaemonLocation, name: str) -> None:
 @daemon_command
 async def rotate(location: DaemonLocation) -> None:
     """Add a new pepper, so that an old copy of the pepper file is of no use. Credentials keep working."""
-    async with attach(location) as attachment:
-        kept = (await attachment.client.call(wire.access.RotatePepper())).credentials
+    async with attach(location) as daemon:
+        kept = (await daemon.client.call(wire.access.RotatePepper())).credentials
     tell(f"Rotated the pepper of {len(kept)} credential(s).")
 
 
-def _row(each: Credential) -> tuple[str, ...]:
-    expires = describe_time(each.expires_at_ms) if each.expires_at_ms else "never"
-    return each.name, each.project_id or "all", each.mode, expires, ",".join(sorted(each.permissions))
+def _parse_permissions(given: tuple[str, ...]) -> list[Permission]:
+    """Read the values of `--allow`. Each may hold several names, set apart by commas or spaces."""
+    names = " ".join(given).replace(",", " ").lower().split()
+    if unknown := set(names) - set(_GRANTABLE):
+        raise click.UsageError(f"There is no permission {min(unknown)!r}. Use: {', '.join(_GRANTABLE)}.")
+    return [Permission(name) for name in names]
+
+
+async def _resolve_project(client: Client, given: str) -> str | None:
+    """Read the value of `--project` as a project's id. None stands for every project."""
+    if given == "all":
+        return None
+    if given and Path(given).is_dir():
+        return await project_of(client, Path(given).resolve())
+    return valid_text(given)
+
+
+def _row(credential: Credential) -> tuple[str, ...]:
+    expires = describe_time(credential.expires_at_ms) if credential.expires_at_ms else "never"
+    allows = ",".join(sorted(credential.permissions))
+    return credential.name, credential.project_id or "all", credential.mode, expires, allows

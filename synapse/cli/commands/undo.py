@@ -1,4 +1,4 @@
-"""`synapse undo`."""
+"""`synapse undo`: putting back the files that a run changed."""
 
 import os
 import re
@@ -10,8 +10,7 @@ from synapse.cli.attach import DaemonLocation, attach
 from synapse.cli.command import FAILED, daemon_command
 from synapse.cli.lookup import find_session, project_of
 from synapse.cli.options import json_option, valid_text, workspace_option
-from synapse.cli.render.results import print_json
-from synapse.cli.render.terminal import printable, tell
+from synapse.cli.render.results import print_json, print_reverted
 from synapse.client import wire
 
 
@@ -40,29 +39,27 @@ async def undo(
 
     A file that someone else has changed is reported and left alone, and the exit status is then 1.
     """
-    if not path and not re.fullmatch("[0-9a-f]*", run_id):  # a file's name, where a run's id could stand
-        run_id, path = "", run_id
-    path = path and valid_text(os.path.normpath(path))
-    async with attach(location) as attachment:
-        client = attachment.client
-        session = None if session_id is None else (await find_session(client, workspace, session_id))[0]
-        project_id = "" if session else await project_of(client, workspace)
-        done = await client.call(
-            wire.workspace.Revert(session, project_id, valid_text(run_id), path, conversation, redo, force)
+    looks_like_id = re.fullmatch("[0-9a-f]*", run_id)
+    if not path and not looks_like_id:  # The user has named a file, as in `synapse undo a.py`.
+        path = run_id
+        run_id = ""
+    if path:
+        path = valid_text(os.path.normpath(path))
+
+    async with attach(location) as daemon:
+        session = None
+        project_id = ""
+        if session_id is None:
+            project_id = await project_of(daemon.client, workspace)
+        else:
+            session, _ = await find_session(daemon.client, workspace, session_id)
+        request = wire.workspace.Revert(
+            session, project_id, valid_text(run_id), path, conversation=conversation, redo=redo, force=force
         )
+        reverted = await daemon.client.call(request)
+
     if as_json:
-        print_json(done)
+        print_json(reverted)
     else:
-        print_reverted(done)
-    return FAILED if done.left_alone_total else 0
-
-
-def print_reverted(done: wire.workspace.Reverted) -> None:
-    verbs = {"restore": "restored", "delete": "removed", "left_alone": "left alone"}
-    for file in reversed(done.files):
-        click.echo(printable(f"{verbs[file.action]} {file.path}" + (f": {file.reason}" if file.reason else "")))
-    tell(f"Put back {done.reverted_total} file(s) of {done.turn_id[:8]}.")
-    if done.left_alone_total:
-        tell(f"To overwrite one all the same: synapse undo {done.turn_id[:8]} --force --file PATH")
-    if done.undo_id:
-        tell(f"To take this back: synapse undo {done.undo_id[:8]}")
+        print_reverted(reverted)
+    return FAILED if reverted.left_alone_total else 0

@@ -22,8 +22,8 @@ def webhooks() -> None:
 @daemon_command
 async def list_(location: DaemonLocation, limit: int, as_json: bool) -> None:
     """List deliveries, latest first."""
-    async with attach(location) as attachment:
-        found = (await attachment.client.call(ListDeliveries(limit))).deliveries
+    async with attach(location) as daemon:
+        found = (await daemon.client.call(ListDeliveries(limit))).deliveries
     if as_json:
         print_json(found)
     elif found:
@@ -38,12 +38,22 @@ async def list_(location: DaemonLocation, limit: int, as_json: bool) -> None:
 @daemon_command
 async def resend(location: DaemonLocation, webhook: str, number: int) -> int:
     """Send a delivery again, now."""
-    async with attach(location) as attachment:
-        done = await attachment.client.call(Redeliver(valid_text(webhook), number))
-    tell(f"Sent again: {done.result}.")
-    return 0 if done.result.startswith("it answered 2") else FAILED
+    async with attach(location) as daemon:
+        delivery = await daemon.client.call(Redeliver(valid_text(webhook), number))
+    tell(f"Sent again: {delivery.result}.")
+    was_accepted = delivery.result.startswith("it answered 2")  # With any status from 200 to 299.
+    return 0 if was_accepted else FAILED
 
 
-def _row(each: Delivery) -> tuple[str, ...]:
-    cells = each.webhook, each.position, each.run_id[:8], each.type, each.status, each.attempts
-    return tuple(printable(str(cell)) for cell in (*cells, describe_time(each.at_ms), each.result))
+def _row(delivery: Delivery) -> list[str]:
+    cells = [
+        delivery.webhook,
+        str(delivery.position),
+        delivery.run_id[:8],
+        delivery.type,
+        delivery.status,
+        str(delivery.attempts),
+        describe_time(delivery.at_ms),
+        delivery.result,
+    ]
+    return [printable(cell) for cell in cells]

@@ -28,13 +28,13 @@ def worktree() -> None:
 @daemon_command
 async def list_(location: DaemonLocation, workspace: Path, as_json: bool) -> None:
     """List the sessions that have a worktree."""
-    async with attach(location) as attachment:
-        items = await _with_worktrees(attachment.client, await project_of(attachment.client, workspace))
+    async with attach(location) as daemon:
+        project_id = await project_of(daemon.client, workspace)
+        items = await _with_worktrees(daemon.client, project_id)
     if as_json:
         print_json(items)
     elif items:
-        rows = [(item.thread_id[:8], one_line(item.title, 60), item.worktree.path) for item in items if item.worktree]
-        print_table([("SESSION", "TITLE", "FOLDER"), *(tuple(map(printable, row)) for row in rows)])
+        print_table([("SESSION", "TITLE", "FOLDER"), *map(_row, items)])
     else:
         tell(f"No session in {workspace} has a worktree.")
 
@@ -45,16 +45,17 @@ async def list_(location: DaemonLocation, workspace: Path, as_json: bool) -> Non
 @daemon_command
 async def diff(location: DaemonLocation, session_id: str | None, workspace: Path) -> int:
     """Show all its work, committed or not."""
-    async with attach(location) as attachment:
-        session = await _choose(attachment.client, workspace, session_id)
-        found = await attachment.client.call(wire.workspace.GetWorktreeDiff(session))
+    async with attach(location) as daemon:
+        session = await _choose(daemon.client, workspace, session_id)
+        found = await daemon.client.call(wire.workspace.GetWorktreeDiff(session))
     if sys.stdout.isatty():
         click.echo(coloured_diff(found.text))
     else:
         write_output(found.text)
     if found.truncated:
         tell("The diff is cut at 900 kB. See the rest with git, in the folder that `synapse worktree` lists.")
-    return FAILED if found.truncated else 0
+        return FAILED
+    return 0
 
 
 @worktree.command()
@@ -63,19 +64,19 @@ async def diff(location: DaemonLocation, session_id: str | None, workspace: Path
 @daemon_command
 async def apply(location: DaemonLocation, session_id: str | None, workspace: Path) -> None:
     """Bring its work into your files, uncommitted, and remove it."""
-    async with attach(location) as attachment:
-        session = await _choose(attachment.client, workspace, session_id)
-        done = await attachment.client.call(wire.workspace.ApplyWorktree(session))
-    tell(f"Applied {done.files} file(s).")
-    if done.not_applied:
-        tell(f"The worktree stays, since these are ignored or in another repository: {', '.join(done.not_applied)}")
+    async with attach(location) as daemon:
+        session = await _choose(daemon.client, workspace, session_id)
+        applied = await daemon.client.call(wire.workspace.ApplyWorktree(session))
+    tell(f"Applied {applied.files} file(s).")
+    if applied.not_applied:
+        tell(f"The worktree stays, since these are ignored or in another repository: {', '.join(applied.not_applied)}")
         tell("Copy what you want from the folder that `synapse worktree` lists, then discard it.")
     else:
         tell(f"The session now works in {workspace}.")
-    if done.kept_branch:
-        tell(f"Its commits are still on the branch {done.kept_branch}.")
-    if done.undo_id:
-        tell(f"To take this back: synapse undo {done.undo_id[:8]}")
+    if applied.kept_branch:
+        tell(f"Its commits are still on the branch {applied.kept_branch}.")
+    if applied.undo_id:
+        tell(f"To take this back: synapse undo {applied.undo_id[:8]}")
 
 
 @worktree.command()
@@ -84,10 +85,16 @@ async def apply(location: DaemonLocation, session_id: str | None, workspace: Pat
 @daemon_command
 async def discard(location: DaemonLocation, session_id: str | None, workspace: Path) -> None:
     """Remove it and its branch, with all their work."""
-    async with attach(location) as attachment:
-        session = await _choose(attachment.client, workspace, session_id)
-        await attachment.client.call(wire.workspace.DiscardWorktree(session))
+    async with attach(location) as daemon:
+        session = await _choose(daemon.client, workspace, session_id)
+        await daemon.client.call(wire.workspace.DiscardWorktree(session))
     tell(f"Discarded. The session now works in {workspace}.")
+
+
+def _row(item: wire.sessions.Item) -> list[str]:
+    assert item.worktree is not None
+    cells = [item.thread_id[:8], one_line(item.title, 60), item.worktree.path]
+    return [printable(cell) for cell in cells]
 
 
 async def _with_worktrees(client: Client, project_id: str) -> list[wire.sessions.Item]:
@@ -95,10 +102,13 @@ async def _with_worktrees(client: Client, project_id: str) -> list[wire.sessions
 
 
 async def _choose(client: Client, workspace: Path, given: str | None) -> SessionRef:
+    """Return the session that was named, or else the only one that has a worktree."""
     if given is not None:
-        return (await find_session(client, workspace, given))[0]
+        session, _ = await find_session(client, workspace, given)
+        return session
     project_id = await project_of(client, workspace)
-    if not (items := await _with_worktrees(client, project_id)):
+    items = await _with_worktrees(client, project_id)
+    if not items:
         raise ServiceError("not_found", f"no session in {workspace} has a worktree; `synapse run --worktree` makes one")
     if len(items) > 1:
         raise ServiceError("not_found", f"{len(items)} sessions have a worktree; name one from `synapse worktree`")
