@@ -1,8 +1,12 @@
-"""The Chat Completions codec. Compatible servers garble the framing, so it trusts only the content."""
+"""The codec for the Chat Completions API.
+
+Many servers imitate this API and garble its framing: the ids and indexes of calls, and the reasons for stopping. So
+the decoder trusts only the content.
+"""
 
 import hashlib
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from typing import Any
 
 import msgspec
@@ -11,72 +15,92 @@ from msgspec import Struct
 from synapse.contract.errors import ModelError
 from synapse.contract.events import Part
 from synapse.contract.runs import Endpoint
-from synapse.models import decoding
-from synapse.models.decoding import PartialCall, count, mended
+from synapse.models.codec import Codec, PartialCall, ReplyDecoder, bearer_headers, token_count, valid_unicode
 from synapse.models.failures import classify
 from synapse.models.messages import Assistant, Listener, Prompt, Reply, TokenUsage, ToolCall, User
 
-PATH = "/chat/completions"
-QUIRKS = "stream_options", "max_completion_tokens", "roles must alternate", "after role 'tool'", "with a length of 9"
+# The quirks, each as the phrase of a server's refusal.
+_NO_STREAM_OPTIONS = "stream_options"
+_RENAMED_LIMIT = "max_completion_tokens"
+_ROLES_ALTERNATE = "roles must alternate"
+_NO_USER_AFTER_TOOL = "after role 'tool'"
+_SHORT_CALL_IDS = "with a length of 9"  # Mistral takes no other call ids.
 
 _BROKEN_OFF = re.compile("error|malformed|insufficient|abort", re.IGNORECASE)
+_STOPS = {"length": "length", "content_filter": "refusal"}
 
 
-def headers(key: str) -> dict[str, str]:
-    return {"Authorization": f"Bearer {key}"} if key else {}
-
-
-def encode_request(endpoint: Endpoint, prompt: Prompt, quirks: Container[str]) -> dict[str, Any]:
-    limit = "max_completion_tokens" if "max_completion_tokens" in quirks else "max_tokens"
-    caches_on_request = endpoint.provider == "openrouter" and endpoint.name.startswith("anthropic/")
-    messages = list(_messages(endpoint, prompt, any(quirk in quirks for quirk in QUIRKS[2:4])))
-    if "with a length of 9" in quirks:  # Mistral takes no other call ids
-        for message in messages:
-            for holder, key in ((message, "tool_call_id"), *((call, "id") for call in message.get("tool_calls", ()))):
-                if key in holder:
-                    holder[key] = hashlib.sha1(holder[key].encode()).hexdigest()[:9]
+def _encode_request(endpoint: Endpoint, prompt: Prompt, quirks: Container[str]) -> dict[str, Any]:
+    limit_field = "max_completion_tokens" if _RENAMED_LIMIT in quirks else "max_tokens"
+    caches_only_if_asked = endpoint.provider == "openrouter" and endpoint.name.startswith("anthropic/")
+    roles_alternate = _ROLES_ALTERNATE in quirks or _NO_USER_AFTER_TOOL in quirks
+    messages = _encode_messages(endpoint, prompt, roles_alternate)
+    if _SHORT_CALL_IDS in quirks:
+        _shorten_call_ids(messages)
+    tools = [{"type": "function", "function": tool} for tool in prompt.tools]
     return {
-        "stream_options": None if "stream_options" in quirks else {"include_usage": True},
+        "stream_options": None if _NO_STREAM_OPTIONS in quirks else {"include_usage": True},
         "reasoning_effort": endpoint.effort,
-        limit: endpoint.max_output_tokens,
-        "cache_control": {"type": "ephemeral"} if caches_on_request else None,
-        "tools": [{"type": "function", "function": tool} for tool in prompt.tools] or None,
+        limit_field: endpoint.max_output_tokens,
+        "cache_control": {"type": "ephemeral"} if caches_only_if_asked else None,
+        "tools": tools or None,
         "messages": messages,
     }
 
 
-def _messages(endpoint: Endpoint, prompt: Prompt, alternate: bool) -> Iterator[dict[str, Any]]:
-    yield {"role": "system", "content": prompt.system}
-    users_turn = True
+def _encode_messages(endpoint: Endpoint, prompt: Prompt, roles_alternate: bool) -> list[dict[str, Any]]:
+    encoded: list[dict[str, Any]] = [{"role": "system", "content": prompt.system}]
     for message in prompt.with_result_images_apart():
         if isinstance(message, Assistant):
-            yield _assistant(endpoint, message)
+            encoded.append(_encode_assistant(endpoint, message))
         elif isinstance(message, User):
-            if alternate and not users_turn:
-                yield {"role": "assistant", "content": "[No reply.]"}
-            text, images = prompt.content(message)
-            parts = [{"type": "image_url", "image_url": {"url": f"data:{mime};base64,{data}"}} for mime, data in images]
-            content = [*[{"type": "text", "text": text}] * bool(text.strip()), *parts] if parts else text
-            yield {"role": "user", "content": content}
+            if roles_alternate and encoded[-1]["role"] in ("user", "tool"):
+                encoded.append({"role": "assistant", "content": "[No reply.]"})
+            encoded.append({"role": "user", "content": _user_content(prompt, message)})
         else:
-            yield {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
-        users_turn = isinstance(message, Assistant)
+            encoded.append({"role": "tool", "tool_call_id": message.call_id, "content": message.text})
+    return encoded
 
 
-def _assistant(endpoint: Endpoint, message: Assistant) -> dict[str, Any]:
+def _user_content(prompt: Prompt, message: User) -> str | list[dict[str, Any]]:
+    text, images = prompt.content(message)
+    if not images:
+        return text
+    parts: list[dict[str, Any]] = []
+    if text.strip():
+        parts.append({"type": "text", "text": text})
+    for image in images:
+        parts.append({"type": "image_url", "image_url": {"url": image.data_url}})
+    return parts
+
+
+def _encode_assistant(endpoint: Endpoint, message: Assistant) -> dict[str, Any]:
     if not message.calls:
         return {"role": "assistant", "content": message.text}
     calls: list[dict[str, Any]] = []
     encoded: dict[str, Any] = {"role": "assistant", "content": message.text or None, "tool_calls": calls}
-    if endpoint.replay_reasoning:  # such a server wants the field even on another model's calls
+    if endpoint.replay_reasoning:  # Such a server wants the field even on another model's calls.
         encoded["reasoning_content"] = ""
-    for part, data in message.parts(endpoint.origin):
+    for part, opaque in message.parts(endpoint.origin):
         if isinstance(part, ToolCall):
-            function = {"name": part.name, "arguments": part.arguments}
-            calls.append({"id": part.id, "type": "function", "function": function, **(data or {})})
+            call = {"id": part.id, "type": "function", "function": {"name": part.name, "arguments": part.arguments}}
+            if opaque:
+                call |= opaque
+            calls.append(call)
         elif part is None and endpoint.replay_reasoning is not False:
-            encoded |= data
+            encoded |= opaque
     return encoded
+
+
+def _shorten_call_ids(messages: list[dict[str, Any]]) -> None:
+    def shortened(call_id: str) -> str:
+        return hashlib.sha1(call_id.encode()).hexdigest()[:9]
+
+    for message in messages:
+        if "tool_call_id" in message:
+            message["tool_call_id"] = shortened(message["tool_call_id"])
+        for call in message.get("tool_calls", ()):
+            call["id"] = shortened(call["id"])
 
 
 class _Function(Struct, gc=False):
@@ -88,16 +112,16 @@ class _CallDelta(Struct, gc=False):
     index: int | None = None
     id: str | int | None = None
     function: _Function | None = None
-    extra_content: Any = None  # Gemini's thought signature
+    extra_content: Any = None  # This holds Gemini's thought signature.
 
 
-class _Content(Struct, gc=False):
+class _ContentPart(Struct, gc=False):
     text: str | None = None
-    thinking: "list[_Content] | str | None" = None
+    thinking: "list[_ContentPart] | str | None" = None
 
 
-class _Delta(Struct, gc=False):
-    content: str | list[_Content] | None = None
+class _MessageDelta(Struct, gc=False):
+    content: str | list[_ContentPart] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
@@ -106,95 +130,151 @@ class _Delta(Struct, gc=False):
 
 
 class _Choice(Struct, gc=False):
-    delta: _Delta | None = None
-    message: _Delta | None = None  # from a server that does not stream
+    delta: _MessageDelta | None = None
+    message: _MessageDelta | None = None  # A server that does not stream sends this instead.
     finish_reason: str | None = None
 
 
-class _Chunk(Struct, gc=False):
+class _ChatEvent(Struct, gc=False):
     choices: list[_Choice] | None = None
     usage: dict[str, Any] | None = None
     error: Any = None
     object: str | None = None
 
 
-class ReplyDecoder(decoding.ReplyDecoder):
-    events = msgspec.json.Decoder(_Chunk)
+class ChatDecoder(ReplyDecoder):
+    """Decodes a reply of the Chat Completions API."""
+
+    event_decoder = msgspec.json.Decoder(_ChatEvent)
 
     def __init__(self, listener: Listener) -> None:
         super().__init__(listener)
-        self._by_index: dict[int | None, PartialCall] = {}
-        self._thoughts: dict[str, list[str]] = {}  # by the field that they came in
-        self._details: list[dict[str, Any]] = []
+        self._calls_by_index: dict[int | None, PartialCall] = {}
+        self._reasoning_by_field: dict[str, list[str]] = {}  # It must go back in the field that it came in.
+        self._reasoning_details: list[dict[str, Any]] = []
 
-    def on_event(self, chunk: _Chunk, data: bytes) -> None:
-        if chunk.error or chunk.object == "error":
+    def on_event(self, event: _ChatEvent, data: bytes) -> None:
+        if event.error or event.object == "error":
             raise classify(data)
-        if usage := chunk.usage:
-            self.usage = TokenUsage(
-                count(usage, "prompt_tokens"),
-                # Some count reasoning only in the total.
-                max(count(usage, "completion_tokens"), count(usage, "total_tokens") - count(usage, "prompt_tokens")),
-                count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens"),
-                count(usage, "prompt_tokens_details", "cache_write_tokens"),
-                cost if isinstance(cost := usage.get("cost"), float) and 0 <= cost < 1e6 else None,
-            )
-        for choice in chunk.choices or ():
-            if delta := choice.delta or (None if self.parts else choice.message):
-                self._on_delta(delta)
-            if reason := choice.finish_reason:
-                if _BROKEN_OFF.search(reason):
-                    raise ModelError(f"the model server broke its reply off: {mended(reason[:100])}", "wait")
-                self.complete, self.stop = True, {"length": "length", "content_filter": "refusal"}.get(reason)
+        if event.usage:
+            self.usage = _read_usage(event.usage)
+        for choice in event.choices or ():
+            if choice.delta:
+                self._on_delta(choice.delta)
+            elif choice.message and not self.parts:  # After deltas, a whole message would only repeat them.
+                self._on_delta(choice.message)
+            if choice.finish_reason:
+                self._on_stop(choice.finish_reason)
 
-    def _on_delta(self, delta: _Delta) -> None:
-        if thought := delta.reasoning_content or delta.reasoning:
+    def finish(self) -> Reply:
+        reasoning: dict[str, Any]
+        if self._reasoning_details:
+            reasoning = {"reasoning_details": self._reasoning_details}
+        else:
+            reasoning = {field: "".join(pieces) for field, pieces in self._reasoning_by_field.items()}
+        if reasoning and self.calls:  # Reasoning is sent back only with calls.
+            self.parts.append(Part("opaque", reasoning))
+        return super().finish()
+
+    def _on_delta(self, delta: _MessageDelta) -> None:
+        reasoning = delta.reasoning_content or delta.reasoning
+        if reasoning:
             field = "reasoning_content" if delta.reasoning_content else "reasoning"
-            self._thoughts.setdefault(field, []).append(thought)
-            self.think(thought)
-        if isinstance(content := delta.content or delta.refusal, str):
-            self.say(content)
+            self._reasoning_by_field.setdefault(field, []).append(reasoning)
+            self.add_reasoning(reasoning)
+        content = delta.content or delta.refusal
+        if isinstance(content, str):
+            self.add_answer(content)
         elif content:
             for part in content:
-                thinking = part.thinking or ""
-                self.think(thinking if isinstance(thinking, str) else "".join(each.text or "" for each in thinking))
-                self.say(part.text or "")
+                self._on_content_part(part)
         for detail in delta.reasoning_details or ():
-            self._extend_details(detail)
-        for call in delta.tool_calls or ():
-            self._extend_call(call)
+            self._on_reasoning_detail(detail)
+        for call_delta in delta.tool_calls or ():
+            self._on_call_delta(call_delta)
 
-    def _extend_details(self, detail: dict[str, Any]) -> None:
-        """OpenRouter streams each in pieces, and wants it back whole."""
-        last = self._details[-1] if self._details else {}
-        if not last or "data" in detail or any(last.get(key) != detail.get(key) for key in ("type", "index")):
-            self._details.append(detail)
+    def _on_content_part(self, part: _ContentPart) -> None:
+        if isinstance(part.thinking, list):
+            self.add_reasoning("".join(piece.text or "" for piece in part.thinking))
+        else:
+            self.add_reasoning(part.thinking or "")
+        self.add_answer(part.text or "")
+
+    def _on_reasoning_detail(self, piece: dict[str, Any]) -> None:
+        """Join the pieces of each detail. OpenRouter streams one in pieces, and wants it back whole."""
+        if not self._reasoning_details or not _continues_detail(self._reasoning_details[-1], piece):
+            self._reasoning_details.append(piece)
             return
-        for key, value in detail.items():
-            last[key] = f"{last.get(key) or ''}{value or ''}" if key in ("text", "summary") else value or last.get(key)
+        detail = self._reasoning_details[-1]
+        for key, value in piece.items():
+            if key in ("text", "summary"):
+                detail[key] = f"{detail.get(key) or ''}{value or ''}"
+            else:
+                detail[key] = value or detail.get(key)
 
-    def _extend_call(self, delta: _CallDelta) -> None:
-        function, call_id = delta.function or _Function(), str(delta.id or "")
-        call = self._by_index.get(delta.index) or (self.calls[-1] if self.calls and not function.name else None)
-        # Some number every call 0, or not at all. Others give each piece of one call a new id.
-        if call is None or (function.name and call.name and _is_another(call, call_id, function)):
+    def _on_call_delta(self, delta: _CallDelta) -> None:
+        function = delta.function or _Function()
+        call_id = str(delta.id or "")
+        call = self._calls_by_index.get(delta.index)
+        if call is None and self.calls and not function.name:  # A piece with no name cannot begin a call.
+            call = self.calls[-1]
+        if call is None or _begins_another_call(call, call_id, function):
             call = self.begin_call(call_id, function.name)
-        self._by_index[delta.index] = call
-        call.id, call.name = call.id or call_id, call.name or function.name or ""
+        self._calls_by_index[delta.index] = call
+        call.id = call.id or call_id
+        call.name = call.name or function.name or ""
         if function.arguments:
             call.add_arguments(function.arguments)
         if delta.extra_content:
             call.part.data = {"extra_content": delta.extra_content}
 
-    def finish(self) -> Reply:
-        state: dict[str, Any] = {field: "".join(pieces) for field, pieces in self._thoughts.items()}
-        if self.calls and (state or self._details):
-            self.parts.append(Part("opaque", {"reasoning_details": self._details} if self._details else state))
-        return super().finish()
+    def _on_stop(self, reason: str) -> None:
+        if _BROKEN_OFF.search(reason):
+            raise ModelError(f"the model server broke its reply off: {valid_unicode(reason[:100])}", "wait")
+        self.reply_ended = True
+        self.stop = _STOPS.get(reason)
 
 
-def _is_another(call: PartialCall, call_id: str, function: _Function) -> bool:
-    if call_id and call.id:
-        return call_id != call.id
-    is_whole = bool(call.arguments) and call.arguments[-1].rstrip().endswith("}")
-    return function.name != call.name or (is_whole and str(function.arguments).startswith("{"))
+def _continues_detail(detail: dict[str, Any], piece: dict[str, Any]) -> bool:
+    if not detail or "data" in piece:  # Encrypted data always comes whole.
+        return False
+    return detail.get("type") == piece.get("type") and detail.get("index") == piece.get("index")
+
+
+def _begins_another_call(current: PartialCall, call_id: str, function: _Function) -> bool:
+    """Whether a piece that came under the current call's index is in fact the start of the next call.
+
+    Some servers number every call 0, or number none. Others give each piece of one call a new id.
+    """
+    if not function.name or not current.name:
+        return False
+    if call_id and current.id:
+        return call_id != current.id
+    if function.name != current.name:
+        return True
+    current_is_whole = bool(current.arguments) and current.arguments[-1].rstrip().endswith("}")
+    return current_is_whole and str(function.arguments).startswith("{")
+
+
+def _read_usage(usage: dict[str, Any]) -> TokenUsage:
+    input_tokens = token_count(usage, "prompt_tokens")
+    # Some servers count reasoning only in the total.
+    output_tokens = max(token_count(usage, "completion_tokens"), token_count(usage, "total_tokens") - input_tokens)
+    cached = token_count(usage, "prompt_tokens_details", "cached_tokens")
+    cost = usage.get("cost")
+    return TokenUsage(
+        input=input_tokens,
+        output=output_tokens,
+        cached=cached or token_count(usage, "prompt_cache_hit_tokens"),
+        cache_written=token_count(usage, "prompt_tokens_details", "cache_write_tokens"),
+        cost_usd=cost if isinstance(cost, float) and 0 <= cost < 1e6 else None,
+    )
+
+
+CODEC = Codec(
+    path="/chat/completions",
+    quirks=(_NO_STREAM_OPTIONS, _RENAMED_LIMIT, _ROLES_ALTERNATE, _NO_USER_AFTER_TOOL, _SHORT_CALL_IDS),
+    headers=bearer_headers,
+    encode_request=_encode_request,
+    decoder=ChatDecoder,
+)

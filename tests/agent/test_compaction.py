@@ -1,3 +1,5 @@
+"""Long conversations: keeping within the window, and stopping a model that goes round in circles."""
+
 import itertools
 
 import pytest
@@ -8,13 +10,18 @@ from tests.harness.script import call, read, write
 from tests.harness.talk import open_talk
 
 
-def work(world, steps, make_call):
+def script_long_turn(world, steps, first_calls=()):
+    """The model makes these calls, and then reads one big file again and again, for this many steps in all."""
     numbers = itertools.count()
 
     def reply(request):
         if request.asks_for_summary:
             return "the note " * 500
-        return "done" if (number := next(numbers)) == steps else [f"Step {number}, going well.", make_call(number)]
+        number = next(numbers)
+        if number == steps:
+            return "done"
+        next_call = first_calls[number] if number < len(first_calls) else read("big")
+        return [f"Step {number}, going well.", next_call]
 
     world.model.otherwise = reply
     world.write("big", "a line of some length, as source code has them\n" * 60)
@@ -23,22 +30,25 @@ def work(world, steps, make_call):
 async def test_500_steps_finish_in_8000_tokens(world, api, talk):
     world.configure_each_api(api, "context_window = 8000")
     world.model.window = 8000
-    first = [write("made", "x"), call("plan", steps=["survey", "report"])]
-    work(world, 500, lambda number: first[number] if number < 2 else read("big"))
+    script_long_turn(world, 500, [write("made", "x"), call("plan", steps=["survey", "report"])])
     ending = await talk.turn(text="the goal, word for word")
-    assert (ending.status, ending.tool_calls, world.model.overflows) == ("completed", 500, 0)
+    assert (ending.status, ending.tool_calls) == ("completed", 500)
+    assert world.model.overflows == 0
     compactions = talk.seen(events.ContextCompacted)
-    assert (compactions[0].summary, ending.compact_events) == (None, len(compactions))
-    assert sum(request.asks_for_summary for request in world.model.requests) < 40
+    assert compactions[0].summary is None
+    assert ending.compact_events == len(compactions)
+    assert len([request for request in world.model.requests if request.asks_for_summary]) < 40
     start = world.model.requests[-1].texts("user")[0]
-    assert all(fact in start for fact in ("the note", "the goal, word for word", "first: made", "survey (in_progress)"))
+    for fact in ("the note", "the goal, word for word", "first: made", "survey (in_progress)"):
+        assert fact in start
     assert DROPPED not in str([result.output for result in talk.seen(events.ToolFinished)])
 
 
 async def test_a_refusal_as_too_long_compacts_and_retries(world, api, talk):
     world.model.window = 6000
-    work(world, 30, lambda number: read("big"))
-    assert ((await talk.turn()).status, 0 < world.model.overflows < 4) == ("completed", True)
+    script_long_turn(world, 30)
+    assert (await talk.turn()).status == "completed"
+    assert 0 < world.model.overflows < 4
 
 
 @pytest.mark.parametrize("huge", [read("huge"), write("new", "x" * 100_000), [read("huge")] * 40])
@@ -46,7 +56,8 @@ async def test_one_step_that_exceeds_the_window_is_cut_to_fit(world, talk, huge)
     world.configure(tables="context_window = 8000")
     world.model.window = 8000
     world.write("huge", ("x" * 100 + "\n") * 1000)
-    assert ((await talk.turn(huge)).status, world.model.overflows) == ("completed", 0)
+    assert (await talk.turn(huge)).status == "completed"
+    assert world.model.overflows == 0
 
 
 @pytest.mark.parametrize(
@@ -71,7 +82,9 @@ async def test_a_user_can_ask_for_a_summary_and_the_history_stays(world):
     async with world.daemon(), open_talk(world, talk) as talk:
         await talk.turn(text="next")
         summary, prompt = world.model.requests[-1].texts("user")
-        assert (summary.endswith("the note"), prompt, world.model.requests[-1].texts("assistant")) == (True, "next", [])
+        assert summary.endswith("the note")
+        assert prompt == "next"
+        assert world.model.requests[-1].texts("assistant") == []
         history = await talk.call(wire.sessions.ReadHistory)
     assert [entry.text for entry in history.events[:2]] == ["an old prompt", "an old answer"]
 

@@ -1,3 +1,5 @@
+"""The table of a run's statuses."""
+
 import pytest
 
 from synapse.contract import events
@@ -11,7 +13,9 @@ def fold(*payloads):
     return status
 
 
-START, PAUSE, RESUME = events.ActivityStarted(), events.TurnWaitingApproval(), events.ApprovalResolved([])
+START = events.ActivityStarted()
+PAUSE = events.TurnWaitingApproval()
+RESUME = events.ApprovalResolved([])
 
 
 @pytest.mark.parametrize(

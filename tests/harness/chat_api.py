@@ -1,4 +1,4 @@
-"""Chat Completions as a server speaks it."""
+"""Chat Completions as a server speaks it: `check` refuses what the real API would, and `Stream` writes a reply."""
 
 import json
 import re
@@ -16,7 +16,9 @@ def check(body):
     require(body.get("tools") != [], "tools must not be empty")
     unanswered = set()
     for message in body["messages"]:
-        role, content, calls = message["role"], message.get("content"), message.get("tool_calls")
+        role = message["role"]
+        content = message.get("content")
+        calls = message.get("tool_calls")
         require(role in ("system", "user", "assistant", "tool"), f"unknown role {role}")
         require(isinstance(content, str | list) or (content is None and calls), f"a {role} message has no content")
         if role == "tool":
@@ -39,8 +41,12 @@ def texts(body):
 
 
 class Stream:
+    """The bytes of the reply to one request. `number` makes its ids unique."""
+
     def __init__(self, body, number):
-        self._body, self._number, self._calls = body, number, 0
+        self._body = body
+        self._number = number
+        self._calls = 0
 
     def begin(self):
         return self._chunk({"role": "assistant", "content": ""})
@@ -48,24 +54,36 @@ class Stream:
     def step(self, step):
         if isinstance(step, Think):
             return self._chunk({"reasoning_content": step.text})
-        if not isinstance(step, Call):
-            return self._chunk({"content": step})
-        index, half = self._calls, len(step.arguments) // 2
-        self._calls += 1
-        head = {"index": index, "id": f"call_{self._number}_{index}", "type": "function"}
-        parts = [
-            head | {"function": {"name": step.name, "arguments": step.arguments[:half]}},
-            {"index": index, "function": {"arguments": step.arguments[half:]}},
-        ]
-        return b"".join(self._chunk({"tool_calls": [part]}) for part in parts)
+        if isinstance(step, Call):
+            return self._call(step)
+        return self._chunk({"content": step})
 
-    def end(self, reason, usage):
-        ending = self._chunk({}, reason or ("tool_calls" if self._calls else "stop"))
+    def end(self, reason, counts):
+        if reason is None:
+            reason = "tool_calls" if self._calls else "stop"
+        data = self._chunk({}, reason)
         if self._body.get("stream_options", {}).get("include_usage"):
-            counts = {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage[:2])}
-            counts["prompt_tokens_details"] = {"cached_tokens": usage[2]}
-            ending += self._event(choices=[], usage=counts)
-        return ending + b"data: [DONE]\n\n"
+            usage = {
+                "prompt_tokens": counts.input,
+                "completion_tokens": counts.output,
+                "total_tokens": counts.input + counts.output,
+                "prompt_tokens_details": {"cached_tokens": counts.cached},
+            }
+            data += self._event(choices=[], usage=usage)
+        return data + b"data: [DONE]\n\n"
+
+    def _call(self, call):
+        index = self._calls
+        self._calls += 1
+        half = len(call.arguments) // 2
+        first_piece = {
+            "index": index,
+            "id": f"call_{self._number}_{index}",
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments[:half]},
+        }
+        second_piece = {"index": index, "function": {"arguments": call.arguments[half:]}}
+        return self._chunk({"tool_calls": [first_piece]}) + self._chunk({"tool_calls": [second_piece]})
 
     def _chunk(self, delta, finish=None):
         return self._event(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])

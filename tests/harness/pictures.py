@@ -1,3 +1,5 @@
+"""A picture of one pixel, and a way to find it in a request to the model."""
+
 import base64
 
 PNG = base64.b64decode(

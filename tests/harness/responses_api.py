@@ -1,4 +1,4 @@
-"""OpenAI Responses as a server speaks it."""
+"""OpenAI Responses as a server speaks it: `check` refuses what the real API would, and `Stream` writes a reply."""
 
 import json
 
@@ -9,7 +9,8 @@ from tests.harness.script import Call, Think, require, seal, sse
 def check(body):
     require(body["stream"] is True and body["store"] is False, "this server streams, and stores nothing")
     require(all(NAME.fullmatch(tool["name"]) for tool in body.get("tools", ())), "invalid tool name")
-    unanswered, used = set(), set()
+    unanswered = set()
+    used = set()
     for item in body["input"]:
         kind = item.get("type", "message")
         if kind == "reasoning":
@@ -18,17 +19,20 @@ def check(body):
         elif kind == "function_call":
             require(len(item["call_id"]) <= 64 and item["call_id"] not in used, "invalid call_id")
             require("id" not in item and isinstance(json.loads(item["arguments"]), dict), "invalid call")
-            unanswered.add(item["call_id"]), used.add(item["call_id"])
+            unanswered.add(item["call_id"])
+            used.add(item["call_id"])
         elif kind == "function_call_output":
             require(item["call_id"] in unanswered, "an output answers no call")
             unanswered.remove(item["call_id"])
         else:
-            require(item["content"] and not (item["role"] == "user" and unanswered), "an empty or early message")
+            require(item["content"], "a message is empty")
+            require(item["role"] != "user" or not unanswered, "the user speaks before a call has its output")
     require(not unanswered, "a call has no output")
     require(body["input"][-1].get("role") == "user" or "output" in body["input"][-1], "the model has the last word")
 
 
 def texts(body):
+    """The conversation, as (role, text)."""
     found = [("system", body.get("instructions", ""))]
     for item in body["input"]:
         if "output" in item:
@@ -40,55 +44,74 @@ def texts(body):
 
 
 class Stream:
+    """The bytes of the reply to one request. `number` makes its ids unique."""
+
     def __init__(self, body, number):
-        self._body, self._number, self._output, self._said, self._sent = body, number, [], None, 0
+        self._body = body
+        self._number = number
+        self._output = []  # The last item is the open one.
+        self._message_text = None  # This is None unless the open item is a message.
+        self._events_sent = 0
 
     def begin(self):
         return self._event("created", response=self._response("in_progress"))
 
     def step(self, step):
         if isinstance(step, Think):
-            start = self._close_message() + self._add(type="reasoning", summary=[])
-            delta = self._delta("reasoning_summary_text", step.text, summary_index=0)
-            summary = [{"type": "summary_text", "text": step.text}]
-            return start + delta + self._done(summary=summary, encrypted_content=seal(self._body, step.text))
+            return self._close_message() + self._reasoning(step.text)
         if isinstance(step, Call):
-            call = {"call_id": f"call_{self._number}_{len(self._output)}", "name": step.name, "arguments": ""}
-            start = self._close_message() + self._add(type="function_call", **call)
-            return start + self._delta("function_call_arguments", step.arguments) + self._done(arguments=step.arguments)
-        start = b""
-        if self._said is None:
-            start, self._said = self._add(type="message", role="assistant", content=[], status="in_progress"), ""
-            start += self._event("content_part.added", **self._place(), content_index=0, part=self._text())
-        self._said += step
-        return start + self._delta("output_text", step, content_index=0, logprobs=[])
+            return self._close_message() + self._call(step)
+        data = self._open_message()
+        self._message_text += step
+        return data + self._delta("output_text", step, content_index=0, logprobs=[])
 
-    def end(self, reason, usage):
-        closing, status = self._close_message(), "incomplete" if reason == "length" else "completed"
-        counts = {
-            "input_tokens": usage[0],
-            "output_tokens": usage[1],
-            "total_tokens": usage[0] + usage[1],
-            "input_tokens_details": {"cached_tokens": usage[2], "cache_write_tokens": 0},
+    def end(self, reason, counts):
+        data = self._close_message()
+        usage = {
+            "input_tokens": counts.input,
+            "output_tokens": counts.output,
+            "total_tokens": counts.input + counts.output,
+            "input_tokens_details": {"cached_tokens": counts.cached, "cache_write_tokens": 0},
             "output_tokens_details": {"reasoning_tokens": 0},
         }
+        status = "incomplete" if reason == "length" else "completed"
         details = {"reason": "max_output_tokens"} if reason == "length" else None
-        return closing + self._event(status, response=self._response(status, usage=counts, incomplete_details=details))
+        return data + self._event(status, response=self._response(status, usage=usage, incomplete_details=details))
+
+    def _reasoning(self, text):
+        data = self._add_item(type="reasoning", summary=[])
+        data += self._delta("reasoning_summary_text", text, summary_index=0)
+        summary = [{"type": "summary_text", "text": text}]
+        return data + self._finish_item(summary=summary, encrypted_content=seal(self._body, text))
+
+    def _call(self, call):
+        call_id = f"call_{self._number}_{len(self._output)}"
+        data = self._add_item(type="function_call", call_id=call_id, name=call.name, arguments="")
+        data += self._delta("function_call_arguments", call.arguments)
+        return data + self._finish_item(arguments=call.arguments)
+
+    def _open_message(self):
+        if self._message_text is not None:
+            return b""
+        self._message_text = ""
+        data = self._add_item(type="message", role="assistant", content=[], status="in_progress")
+        return data + self._event("content_part.added", **self._place(), content_index=0, part=self._text_part())
 
     def _close_message(self):
-        if self._said is None:
+        if self._message_text is None:
             return b""
-        text, self._said = self._text(), None
-        return self._done(content=[text], status="completed", phase="commentary")
+        data = self._finish_item(content=[self._text_part()], status="completed", phase="commentary")
+        self._message_text = None
+        return data
 
-    def _text(self):
-        return {"type": "output_text", "text": self._said, "annotations": []}
+    def _text_part(self):
+        return {"type": "output_text", "text": self._message_text, "annotations": []}
 
-    def _add(self, **item):
+    def _add_item(self, **item):
         self._output.append(item | {"id": f"item_{self._number}_{len(self._output)}"})
         return self._event("output_item.added", output_index=len(self._output) - 1, item=self._output[-1])
 
-    def _done(self, **fields):
+    def _finish_item(self, **fields):
         self._output[-1] |= fields
         return self._event("output_item.done", output_index=len(self._output) - 1, item=self._output[-1])
 
@@ -104,5 +127,5 @@ class Stream:
         return head | settings | {"status": status, "output": self._output, **fields}
 
     def _event(self, kind, **fields):
-        self._sent += 1
-        return sse({"type": f"response.{kind}", "sequence_number": self._sent, **fields})
+        self._events_sent += 1
+        return sse({"type": f"response.{kind}", "sequence_number": self._events_sent, **fields})

@@ -1,18 +1,28 @@
-"""What a scripted model does, in no API's dialect. A reply is a list of these steps; a string is said."""
+"""What a scripted model does, in no API's dialect, and what the fake APIs share.
+
+A reply is a list of steps. A string is a piece of the answer, and the other steps are the classes below:
+
+    world.model.script([Think("hm"), "Let me look.", read("a.py")], "It is fine.")
+"""
 
 import hashlib
 import json
 import threading
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
 @dataclass
 class Think:
+    """A piece of reasoning."""
+
     text: str
 
 
 @dataclass
 class Call:
+    """A tool call. `arguments` is JSON text, which a test may break on purpose."""
+
     name: str
     arguments: str
 
@@ -70,9 +80,19 @@ class Cut:
 
 @dataclass
 class Refuse:
+    """The server answers with an error instead of a stream. This must be a reply's first step."""
+
     status: int
     message: str = "refused"
     headers: dict = field(default_factory=dict)
+
+
+class Counts(NamedTuple):
+    """The tokens that the server reports for a reply. `input` includes those that were cached."""
+
+    input: int
+    output: int
+    cached: int
 
 
 def seal(body, thought):
@@ -81,6 +101,7 @@ def seal(body, thought):
 
 
 def sse(value):
+    """One server-sent event, named after the value's type."""
     return b"event: %s\ndata: %s\n\n" % (value["type"].encode(), json.dumps(value).encode())
 
 

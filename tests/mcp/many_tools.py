@@ -1,3 +1,5 @@
+"""An MCP server with a thousand tools."""
+
 from mcp.server.mcpserver import MCPServer
 
 

@@ -1,4 +1,4 @@
-"""Against the reference server, @modelcontextprotocol/server-everything."""
+"""The user's MCP servers, mostly tested against the reference server, @modelcontextprotocol/server-everything."""
 
 import json
 import os
@@ -25,6 +25,7 @@ def command(world, needs):
 
 @pytest.fixture
 def running(world, command):
+    """Configures the reference server as `all`, and gives a function that lists its process ids."""
     world.configure(tables=f'[mcp.all]\ncommand = {json.dumps(command)}\nallow = ["echo", "get-*", "trigger-*"]')
     return lambda: processes_with(f"stdio\0{world.root}")
 
@@ -38,11 +39,13 @@ async def test_one_server_starts_on_first_use_serves_the_project_and_stops_when_
     async with world.daemon():
         async with open_talk(world) as talk:
             await talk.turn()
-            assert (running(), len(world.model.requests[0].raw) < 8000) == ([], True)
+            assert running() == []
+            assert len(world.model.requests[0].raw) < 8000
             listing, image = await talk.results(
                 call("mcp", server="all", search="sum"), call("mcp", server="all", tool="get-tiny-image")
             )
-            assert (listing.output.startswith("get-sum"), '"required":["a","b"]' in listing.output) == (True, True)
+            assert listing.output.startswith("get-sum")
+            assert '"required":["a","b"]' in listing.output
             assert [each.mime for each in image.images] == ["image/png"]
         [first] = running()
         for _ in range(5):
@@ -63,8 +66,10 @@ async def test_a_call_asks_unless_the_settings_allow_it(running, talk):
 
 async def test_it_sees_no_key_and_a_mistake_shows_the_schema(world, running, talk):
     env, mistake = await talk.results(call("mcp", server="all", tool="get-env"), call("mcp", server="all", tool="echo"))
-    assert ("PATH" in env.output, "SCRIPTED_KEY" in env.output) == (True, False)
-    assert (mistake.error, '"required":["message"]' in mistake.output) == (True, True)
+    assert "PATH" in env.output
+    assert "SCRIPTED_KEY" not in env.output
+    assert mistake.error
+    assert '"required":["message"]' in mistake.output
 
 
 async def test_a_server_that_dies_in_a_call_is_started_again_but_the_call_is_not(running, talk):
@@ -85,7 +90,7 @@ async def test_a_killed_daemon_leaves_none_behind(world, running):
     await until(lambda: not running())
 
 
-@pytest.mark.filterwarnings("ignore:Async generator:ResourceWarning")  # the SDK leaves its own to the collector
+@pytest.mark.filterwarnings("ignore:Async generator:ResourceWarning")  # The SDK leaves some unclosed.
 async def test_streamable_http(world, command, talk):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -123,12 +128,15 @@ async def test_a_thousand_tools_do_not_flood_the_prompt(world, talk):
     script = Path(__file__).with_name("many_tools.py")
     world.configure(tables=f'[mcp.all]\ncommand = ["{sys.executable}", "{script}"]')
     everything, one = await talk.results(call("mcp", server="all"), call("mcp", server="all", search="tool_77"))
-    assert (everything.output.startswith("1000 tools"), len(everything.output) < 13_000) == (True, True)
-    assert (one.output.count("tool_77:"), '"number"' in one.output) == (1, True)
+    assert everything.output.startswith("1000 tools")
+    assert len(everything.output) < 13_000
+    assert one.output.count("tool_77:") == 1
+    assert '"number"' in one.output
 
 
 async def test_with_no_server_the_sdk_is_not_imported(world):
     with world.daemon_process() as daemon:
         async with open_talk(world) as talk:
-            await talk.turn(), await health(talk)
-        assert "pydantic" not in Path(f"/proc/{daemon.pid}/maps").read_text()  # which the SDK would load
+            await talk.turn()
+            await health(talk)
+        assert "pydantic" not in Path(f"/proc/{daemon.pid}/maps").read_text()  # The SDK would load that library.

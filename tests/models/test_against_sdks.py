@@ -41,21 +41,25 @@ def test_the_openai_sdk_reads_the_fakes(model):
 
 
 def unfolded(value):
-    """Pydantic checks an iterable only as it is read."""
+    """Turns each iterator within a value into a list, because pydantic checks an iterable only as it is read."""
     if isinstance(value, dict):
         return {key: unfolded(each) for key, each in value.items()}
-    return list(map(unfolded, value)) if isinstance(value, list | Iterator) else value
+    if isinstance(value, list | Iterator):
+        return [unfolded(each) for each in value]
+    return value
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")  # of qualifiers in the SDKs' types that pydantic does not enforce
+# Pydantic warns of qualifiers in the SDKs' types that it does not enforce.
+@pytest.mark.filterwarnings("ignore::UserWarning")
 async def test_their_types_accept_our_requests_with_no_field_left_over(world, api, talk):
     world.write("a.png", pictures.PNG)
-    thought = [] if api == "chat" else [Think("hm")]  # its field is no part of OpenAI's own API
+    thought = [] if api == "chat" else [Think("hm")]  # Its field is no part of OpenAI's own Chat Completions.
     await talk.turn([*thought, "looking", read("a.png")], effort="high")
     params = {
         "chat": CompletionCreateParamsStreaming,
         "responses": ResponseCreateParamsStreaming,
         "anthropic": MessageCreateParamsStreaming,
     }
-    body, adapter = json.loads(world.model.requests[-1].raw), pydantic.TypeAdapter(params[api])
+    body = json.loads(world.model.requests[-1].raw)
+    adapter = pydantic.TypeAdapter(params[api])
     assert unfolded(adapter.validate_python(body)) == body

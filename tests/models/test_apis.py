@@ -29,7 +29,8 @@ async def test_a_turn_with_reasoning_calls_and_a_price(world, api, talk):
 
 
 async def test_an_unknown_price_stays_unknown(talk):
-    assert ((await talk.turn()).cost_usd, (await talk.view()).usage.cost_usd) == (None, None)
+    assert (await talk.turn()).cost_usd is None
+    assert (await talk.view()).usage.cost_usd is None
 
 
 async def test_reasoning_goes_back_only_to_its_own_model_also_after_a_restart(world, api):
@@ -48,12 +49,15 @@ async def test_refused_reasoning_is_dropped_and_the_turn_goes_on(world, api, tal
 
 
 async def test_each_request_extends_the_last_whatever_changes_around_it(world, api):
-    world.write("AGENTS.md", "first rule"), world.write("a.png", pictures.PNG)
-    world.write("sub/AGENTS.md", "inner rule"), world.write("sub/x", "")
+    world.write("AGENTS.md", "first rule")
+    world.write("a.png", pictures.PNG)
+    world.write("sub/AGENTS.md", "inner rule")
+    world.write("sub/x", "")
     async with world.daemon(), open_talk(world) as talk:
         await talk.turn([Think("hm"), "a", read("a.png"), read("sub/x")], ["half", Cut()], "rest")
         world.write("AGENTS.md", "second rule")
-        await talk.begin(["cut", hold := Hold()], mode="ask")
+        hold = Hold()
+        await talk.begin(["cut", hold], mode="ask")
         await until(hold.reached.is_set)
         await talk.cancel()
         await talk.until(events.Ending)
@@ -61,7 +65,8 @@ async def test_each_request_extends_the_last_whatever_changes_around_it(world, a
         await talk.turn()
     for earlier, later in itertools.pairwise(request.raw for request in world.model.requests):
         assert later.startswith(earlier.removesuffix(b"]}"))
-    assert [later.count(rule) for rule in (b"first rule", b"inner rule", b"second rule")] == [1, 1, 1]
+    for rule in (b"first rule", b"inner rule", b"second rule"):
+        assert world.model.requests[-1].raw.count(rule) == 1
 
 
 @pytest.mark.parametrize("ending", [Cut(), Stop("length")])
@@ -94,7 +99,8 @@ async def test_a_call_that_the_output_limit_cut_is_told_so(api, talk):
 async def test_one_that_is_always_cut_fails_and_keeps_its_text(world, api, talk, ending):
     world.model.otherwise = ["some text", ending]
     failed = await talk.turn()
-    assert (failed.status, failed.final_text, len(world.model.requests)) == ("failed", "some text", 4)
+    assert (failed.status, failed.final_text) == ("failed", "some text")
+    assert len(world.model.requests) == 4
 
 
 async def test_a_character_that_is_split_between_events_is_whole(api, talk):
@@ -105,36 +111,26 @@ async def test_pictures_reach_the_model_and_one_that_it_refuses_ruins_nothing(wo
     world.write("a.png", pictures.PNG)
     attached = await talk.client.attach(talk.ref, pictures.PNG, "shot.png")
     await talk.turn(read("a.png"), text="", attachment_refs=[attached])
-    await talk.turn(Refuse(503, "llama-vision is over capacity"), *[Refuse(500, "image input is not supported")] * 2)
-    assert list(map(pictures.count_in, world.model.requests)) == [1, 2, 2, 2, 1, 0]
+    no_images = Refuse(500, "image input is not supported")
+    await talk.turn(Refuse(503, "llama-vision is over capacity"), no_images, no_images)
+    assert [pictures.count_in(request) for request in world.model.requests] == [1, 2, 2, 2, 1, 0]
 
 
 @pytest.mark.parametrize("seed", range(12))
 async def test_no_turn_ruins_a_session(world, talk, seed):
-    def step():
-        odd = [Call("no such tool", "{}"), Call("read_file", '{"file_pa'), Call("glob", ""), " \n", "", Think("")]
-        return chance.choice([Think("hm"), "text", read("a.png"), write("a", "x"), shell("true"), *odd])
-
-    def reply():
-        endings = [[], [], [Cut()], [Stop("length")], [Raw(b"data: {oops\n\n")], [Hold()]]
-        steps = [step() for _ in range(chance.randrange(4))] + chance.choice(endings)
-        return chance.choice([steps] * 6 + [Refuse(400), Refuse(503), Refuse(400, "prompt is too long")])
-
+    """After any run of odd replies, cancellations and changes of model, each API still accepts the conversation."""
     chance = random.Random(seed)
     world.configure_each_api()
     world.write("a.png", pictures.PNG)
     for _ in range(12):
         world.model.replies.clear()
-        replies = [reply() for _ in range(4)]
-        holds = [each[-1] for each in replies if isinstance(each, list) and each and isinstance(each[-1], Hold)]
-        options = {
-            "model": chance.choice(list(APIS)) + chance.choice(["", "2"]),
-            "mode": chance.choice(["ask", "full"]),
-        }
-        await talk.begin(*replies, **options)
+        hold = Hold()
+        replies = [random_reply(chance, hold) for _ in range(4)]
+        model = chance.choice(list(APIS)) + chance.choice(["", "2"])
+        await talk.begin(*replies, model=model, mode=chance.choice(["ask", "full"]))
         stop_at = chance.choice([events.ToolStarted, events.Completed, events.ApprovalRequired, events.Ending])
         async with open_background() as nursery:
-            nursery.start_soon(cancel_when_held, talk, holds)
+            nursery.start_soon(cancel_when_held, talk, hold)
             seen = await talk.until(stop_at | events.Outcome)
             if not isinstance(seen, events.Ending):
                 await cancel(talk)
@@ -145,11 +141,22 @@ async def test_no_turn_ruins_a_session(world, talk, seed):
     assert world.model.violations == []
 
 
-async def cancel_when_held(talk, holds):
-    await until(lambda: any(hold.reached.is_set() for hold in holds))
+def random_reply(chance, hold):
+    usual_steps = [Think("hm"), "text", read("a.png"), write("a", "x"), shell("true")]
+    odd_steps = [Call("no such tool", "{}"), Call("read_file", '{"file_pa'), Call("glob", ""), " \n", "", Think("")]
+    endings = [[], [], [Cut()], [Stop("length")], [Raw(b"data: {oops\n\n")], [hold]]
+    refusals = [Refuse(400), Refuse(503), Refuse(400, "prompt is too long")]
+    if chance.random() < 1 / 3:
+        return chance.choice(refusals)
+    steps = chance.choices(usual_steps + odd_steps, k=chance.randrange(4))
+    return steps + chance.choice(endings)
+
+
+async def cancel_when_held(talk, hold):
+    await until(hold.reached.is_set)
     await cancel(talk)
 
 
 async def cancel(talk):
-    with suppress(ServiceError):  # it has just ended
+    with suppress(ServiceError):  # The turn may just have ended.
         await talk.cancel()

@@ -1,9 +1,16 @@
+"""What is particular to Chat Completions, and to the servers that imitate it."""
+
+import threading
+
 import pytest
+import trio
 
 from synapse.agent.replies import SummaryCollector
 from synapse.client import events
-from synapse.models.chat import ReplyDecoder
+from synapse.models.chat import ChatDecoder
 from tests.harness.script import Call, Cut, Raw, Refuse, Stop, Think, call, raw_event, read
+from tests.harness.talk import open_talk
+from tests.harness.world import PATIENCE_S
 
 
 def delta(**fields):
@@ -29,7 +36,8 @@ async def test_the_loop_goes_on_exactly_when_there_are_calls(world, talk):
 
 async def test_broken_arguments_are_neither_run_nor_replayed(talk):
     result = await talk.result(Call("write_file", '{"file_path": "a'))
-    assert (result.status, "not a whole JSON object" in result.output) == ("failed", True)
+    assert result.status == "failed"
+    assert "not a whole JSON object" in result.output
 
 
 async def test_a_name_that_no_server_takes_back_does_not_ruin_the_session(talk):
@@ -70,6 +78,14 @@ READ_A = {"name": "read_file", "arguments": '{"file_path": "a"}'}
         ([piece(index=0, id="same", function=READ_A), piece(index=1, id="same", function=READ_A)], 2),
         ([Raw(b"\xef\xbb\xbf" + piece(function=READ_A).data[:-1] * 2)], 2),
     ],
+    ids=[
+        "no id or index",
+        "arguments as an object",
+        "one call sent twice",
+        "a new id for each piece",
+        "one id for two calls",
+        "a byte order mark and no blank lines",
+    ],
 )
 async def test_garbled_calls_are_taken_by_their_content(world, talk, steps, calls):
     world.write("a", "a")
@@ -79,9 +95,11 @@ async def test_garbled_calls_are_taken_by_their_content(world, talk, steps, call
 @pytest.mark.parametrize("maker", ["google", "vertex"])
 async def test_a_thought_signature_goes_back_in_its_place(world, talk, maker):
     extra = {maker: {"thought_signature": "sig"}}
-    details = [{"type": "reasoning.text", "index": 0, "text": text, "signature": sign} for text, sign in ("a ", "bs")]
+    detail = {"type": "reasoning.text", "index": 0}
     await talk.results(
-        *(delta(reasoning_details=[each]) for each in details), piece(function=READ_A, extra_content=extra)
+        delta(reasoning_details=[detail | {"text": "a", "signature": " "}]),
+        delta(reasoning_details=[detail | {"text": "b", "signature": "s"}]),
+        piece(function=READ_A, extra_content=extra),
     )
     message = world.model.requests[-1].body["messages"][2]
     assert message["tool_calls"][0]["extra_content"] == extra
@@ -98,25 +116,50 @@ async def test_a_setting_says_whether_reasoning_is_replayed(world, talk, setting
 
 async def test_a_server_that_gives_no_counts_gets_estimates_marked_as_such(world, talk):
     ending = await talk.turn(Refuse(400, "Unrecognized request argument: stream_options"), "word " * 70)
-    assert (talk.seen(events.UsageUpdated)[0].rate_estimated, ending.output_tokens) == (True, 100)
+    assert talk.seen(events.UsageUpdated)[0].rate_estimated
+    assert ending.output_tokens == 100
     assert 0.7 < ending.input_tokens / (len(world.model.requests[-1].raw) / 4) < 1.3
+
+
+async def test_calls_that_meet_the_same_quirk_together_all_avoid_it(world, daemon):
+    def reply(request):
+        if "stream_options" not in request.body:
+            return "fine"
+        both_have_asked.wait(PATIENCE_S)
+        return Refuse(400, "Unrecognized request argument: stream_options")
+
+    async def converse():
+        async with open_talk(world) as talk:
+            statuses.append((await talk.turn()).status)
+
+    both_have_asked = threading.Barrier(2)
+    statuses = []
+    world.model.otherwise = reply
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(converse)
+        nursery.start_soon(converse)
+    assert statuses == ["completed", "completed"]
+
+
+async def test_a_quirk_that_is_avoided_already_ends_the_turn(world, talk):
+    world.model.otherwise = Refuse(400, "Unrecognized request argument: stream_options")
+    assert (await talk.turn()).status == "failed"
+    assert len(world.model.requests) == 2
 
 
 async def test_a_template_that_needs_roles_to_alternate_gets_them(world, talk):
     await talk.turn(Refuse(400))
     await talk.turn(Refuse(500, "Conversation roles must alternate user/assistant"), "fine")
-    assert [each["role"] for each in world.model.requests[-1].body["messages"]] == [
-        "system",
-        "user",
-        "assistant",
-        "user",
-    ]
+    roles = [each["role"] for each in world.model.requests[-1].body["messages"]]
+    assert roles == ["system", "user", "assistant", "user"]
 
 
 def test_a_reply_that_is_not_streamed_is_read_all_the_same():
-    decoder = ReplyDecoder(heard := SummaryCollector())
+    heard = SummaryCollector()
+    decoder = ChatDecoder(heard)
     decoder.feed(b'{"choices": [{"message": {"content": [{"type": "text", "text": "hi"}]}, "finish_reason": "stop"}]}')
-    assert (decoder.finish().calls, heard.text) == ([], "hi")
+    assert decoder.finish().calls == []
+    assert heard.text == "hi"
 
 
 @pytest.mark.usefixtures("no_waiting")

@@ -1,4 +1,8 @@
+"""Retries, timeouts, health, TLS and proxies: what the client adds to every API."""
+
 import ssl
+import subprocess
+import sys
 import time
 
 import pytest
@@ -9,14 +13,16 @@ from synapse.client import events, wire
 from tests.harness.model import serve_model
 from tests.harness.script import Cut, Hold, Raw, Refuse, raw_event
 from tests.harness.talk import open_talk
-from tests.harness.world import KEY
+from tests.harness.world import APIS, KEY
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
 
 
 async def test_passing_failures_are_retried_in_plain_sight(world, talk):
     assert (await talk.turn(Refuse(503, "busy"), Cut(), "fine")).final_text == "fine"
-    assert ["trying again" in notice.text for notice in talk.seen(events.Notice)] == [True, True]
+    first, second = talk.seen(events.Notice)
+    assert "trying again" in first.text
+    assert "trying again" in second.text
     assert {request.headers["authorization"] for request in world.model.requests} == {f"Bearer {KEY}"}
 
 
@@ -25,7 +31,8 @@ async def test_passing_failures_are_retried_in_plain_sight(world, talk):
     [
         (Refuse(500, "why"), 4),
         (Refuse(401, "why"), 1),
-        *((Refuse(429, "why", {"Retry-After": wait}), 1) for wait in ("86400", "Fri, 01 Jan 2100 00:00:00 GMT")),
+        (Refuse(429, "why", {"Retry-After": "86400"}), 1),
+        (Refuse(429, "why", {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}), 1),
         (Refuse(429, "why: insufficient_quota"), 1),
         (Refuse(429, "why", {"retry-after-ms": "1"}), 4),
     ],
@@ -68,14 +75,19 @@ async def test_a_failing_provider_reports_its_own_health_only(world, talk, statu
 
 @pytest.mark.parametrize("trusted", [True, False])
 async def test_certificates_are_checked(world, talk, monkeypatch, trusted):
-    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority = trustme.CA()
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
-    (authority if trusted else trustme.CA()).cert_pem.write_to_path(world.root / "ca.pem")
+    known_authority = authority if trusted else trustme.CA()
+    known_authority.cert_pem.write_to_path(world.root / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(world.root / "ca.pem"))
     with serve_model(tls) as world.model:
         world.configure()
         ending = await talk.turn("secure")
-    assert ending.final_text == "secure" if trusted else "CERTIFICATE_VERIFY_FAILED" in ending.error
+    if trusted:
+        assert ending.final_text == "secure"
+    else:
+        assert "CERTIFICATE_VERIFY_FAILED" in ending.error
 
 
 async def test_many_paced_streams_lose_and_reorder_nothing(world, daemon):
@@ -84,7 +96,8 @@ async def test_many_paced_streams_lose_and_reorder_nothing(world, daemon):
             await talk.turn()
             heard.append("".join(delta.text for delta in talk.seen(events.AnswerDelta)))
 
-    words, heard = [f"{number} " * 200 for number in range(300)], []
+    words = [f"{number} " * 200 for number in range(300)]
+    heard = []
     world.model.otherwise = words
     async with trio.open_nursery() as nursery:
         for _ in range(20):
@@ -101,7 +114,8 @@ async def test_keep_alives_are_no_progress(world, talk):
 
     world.configure(tables="stall_timeout_s = 0.2")
     ending = await talk.turn(lambda request: endless(), " two")
-    assert (ending.final_text, "stopped sending" in talk.seen(events.ModelRetry)[0].text) == ("one two", True)
+    assert ending.final_text == "one two"
+    assert "stopped sending" in talk.seen(events.ModelRetry)[0].text
 
 
 async def test_a_proxy_is_used_with_its_password(world, monkeypatch):
@@ -111,4 +125,12 @@ async def test_a_proxy_is_used_with_its_password(world, monkeypatch):
     async with world.daemon(), open_talk(world) as talk:
         assert (await talk.turn("through")).final_text == "through"
     headers = world.model.requests[0].headers
-    assert (headers["host"], headers["proxy-authorization"]) == ("model.invalid", "Basic bWU6cEBzcw==")
+    assert headers["host"] == "model.invalid"
+    assert headers["proxy-authorization"] == "Basic bWU6cEBzcw=="
+
+
+@pytest.mark.parametrize("used", APIS)
+def test_only_the_codec_in_use_is_loaded(used):
+    script = f"import sys; from synapse.models.client import codec_for; codec_for({used!r}); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert [api for api in APIS if f"synapse.models.{api}" in loaded] == [used]

@@ -1,9 +1,12 @@
+"""Which remedy each provider's error gets."""
+
 import json
 
 import pytest
 
 from synapse.models.failures import classify
 
+# The Responses API echoes the request around its error. These words in it must not be taken for the cause.
 ECHO = {"instructions": "mind the context window", "reasoning": {"effort": "high"}}
 
 

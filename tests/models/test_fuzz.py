@@ -1,5 +1,6 @@
 """Whatever a model server sends gives a reply that can be stored, or a ModelError."""
 
+import copy
 import json
 from contextlib import suppress
 
@@ -9,37 +10,56 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from synapse.contract.errors import ModelError
-from synapse.models.client import CODECS
+from synapse.models.client import codec_for
 from synapse.models.sse import EventParser
 from tests.harness import anthropic_api, chat_api, responses_api
-from tests.harness.script import Think, call
+from tests.harness.script import Counts, Think, call, raw_event
 
 FAKES = {"chat": chat_api, "responses": responses_api, "anthropic": anthropic_api}
-ODD = st.sampled_from([None, "", "\ud83d", 0, -1, 1e400, 10**30, True, [], {}, [None], [{}], {"type": []}, "{", ["x"]])
+ODD_VALUES = st.sampled_from(
+    [None, "", "\ud83d", 0, -1, 1e400, 10**30, True, [], {}, [None], [{}], {"type": []}, "{", ["x"]]
+)
 
 
-class Storing:
-    answer = reasoning = staticmethod(msgspec.json.encode)
+class EncodingListener:
+    """Fails on text that could not be stored."""
+
+    def answer(self, text):
+        msgspec.json.encode(text)
+
+    def reasoning(self, text):
+        msgspec.json.encode(text)
 
 
 def real_events(api):
     stream = FAKES[api].Stream({"model": "m", "stream_options": {"include_usage": True}}, 1)
-    steps = map(stream.step, [Think("hm"), "text", call("glob", pattern="*")])
-    whole = stream.begin() + b"".join(steps) + stream.end(None, (3, 2, 1))
-    return [json.loads(data) for data in EventParser().feed(whole) if data != b"[DONE]"]
+    sent = stream.begin()
+    for step in (Think("hm"), "text", call("glob", pattern="*")):
+        sent += stream.step(step)
+    sent += stream.end(None, Counts(input=3, output=2, cached=1))
+    return [json.loads(data) for data in EventParser().feed(sent) if data != b"[DONE]"]
 
 
 def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+    """Yields (container, key) for each value within this one, at any depth."""
+    if isinstance(value, dict):
+        keys = list(value)
+    elif isinstance(value, list):
+        keys = range(len(value))
+    else:
+        return
+    for key in keys:
         yield value, key
         yield from places(value[key])
 
 
 def decode(api, chunks):
-    parser, decoder = EventParser(), CODECS[api].ReplyDecoder(Storing)
+    parser = EventParser()
+    decoder = codec_for(api).decoder(EncodingListener())
     with suppress(ModelError):
-        for data in [*(data for chunk in chunks for data in parser.feed(chunk)), *parser.finish(), b"[DONE]"]:
-            decoder.feed(data)
+        for chunk in chunks:
+            decoder.feed(*parser.feed(chunk))
+        decoder.feed(*parser.finish(), b"[DONE]")
         assert msgspec.json.encode(decoder.finish())
 
 
@@ -47,13 +67,15 @@ def decode(api, chunks):
 @settings(max_examples=300)
 @given(data=st.data())
 def test_real_streams_with_fields_garbled_and_events_lost_or_repeated(api, data):
-    found = real_events(api)
+    events = real_events(api)
     for _ in range(data.draw(st.integers(1, 4))):
-        spots = list(places(found))
+        spots = list(places(events))
         container, key = spots[data.draw(st.integers(0, len(spots) - 1))]
-        container[key] = json.loads(json.dumps(data.draw(ODD)))
-    order = data.draw(st.just(range(len(found))) | st.lists(st.integers(0, len(found) - 1)))
-    decode(api, [b"data: %s\n\n" % json.dumps(found[index]).encode() for index in order])
+        container[key] = copy.deepcopy(data.draw(ODD_VALUES))
+    in_order = st.just(range(len(events)))
+    any_order = st.lists(st.integers(0, len(events) - 1))
+    order = data.draw(in_order | any_order)
+    decode(api, [raw_event(events[index]).data for index in order])
 
 
 @pytest.mark.parametrize("api", FAKES)

@@ -1,3 +1,5 @@
+"""From a model's name and the environment to its endpoint and its prices."""
+
 import pytest
 from msgspec.structs import replace
 
@@ -18,7 +20,8 @@ def test_one_key_is_enough_to_start(monkeypatch, maker, api):
     monkeypatch.setenv(f"{maker}_API_KEY", "key")
     endpoint = choose_endpoint(Settings(), None)
     assert (endpoint.api, endpoint.api_key_env) == (api, f"{maker}_API_KEY")
-    assert min(endpoint.context_window, endpoint.prices[0].output) > 0
+    assert endpoint.context_window > 0
+    assert endpoint.prices[0].output > 0
 
 
 def test_openai_speaks_chat_to_any_other_address_and_knows_no_price_there(monkeypatch):
@@ -29,7 +32,8 @@ def test_openai_speaks_chat_to_any_other_address_and_knows_no_price_there(monkey
 
 def test_a_long_request_pays_the_higher_tier():
     endpoint = replace(choose_endpoint(Settings(), "ollama"), prices=(Price(1, 2), Price(10, 20, above=100)))
-    assert [cost_usd(endpoint, TokenUsage(size, 1)) * 1e6 for size in (100, 101)] == pytest.approx([102, 1030])
+    assert cost_usd(endpoint, TokenUsage(input=100, output=1)) == pytest.approx(102 / 1e6)
+    assert cost_usd(endpoint, TokenUsage(input=101, output=1)) == pytest.approx(1030 / 1e6)
 
 
 def test_a_providers_key_does_not_go_to_an_address_that_an_alias_names(monkeypatch):

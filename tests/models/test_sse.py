@@ -1,3 +1,5 @@
+"""The parser of server-sent events."""
+
 from itertools import pairwise
 
 import pytest
@@ -12,9 +14,12 @@ STREAM = b": hello\n\ndata: one\n\nevent: x\ndata:two\ndata: lines\n\ndata: \xc3
 
 @given(st.lists(st.integers(0, 100)), st.sampled_from([b"\n", b"\r\n"]))
 def test_where_chunks_end_makes_no_difference(cuts, newline):
-    stream, parser = STREAM.replace(b"\n", newline), EventParser()
-    chunks = [stream[start:end] for start, end in pairwise([0, *sorted(cuts), None])]
-    found = [data for chunk in chunks for data in parser.feed(chunk)] + parser.finish()
+    stream = STREAM.replace(b"\n", newline)
+    parser = EventParser()
+    found = []
+    for start, end in pairwise([0, *sorted(cuts), None]):
+        found += parser.feed(stream[start:end])
+    found += parser.finish()
     assert found == [b"one", b"two\nlines", "é".encode(), b"unfinished"]
 
 
