@@ -1,3 +1,5 @@
+"""What a client sees when a commit fails."""
+
 import sqlite3
 from contextlib import closing, contextmanager
 
@@ -9,6 +11,7 @@ from tests.harness.talk import open_talk, refused
 
 @contextmanager
 def refusing_events(world):
+    """Make every commit that holds an event fail, as a full disk would."""
     with closing(sqlite3.connect(resolved_catalog_path(world.state), isolation_level=None)) as db:
         db.execute("CREATE TRIGGER broken BEFORE INSERT ON events BEGIN SELECT RAISE(FAIL, 'disk is full'); END")
         yield
@@ -32,7 +35,8 @@ async def test_what_cannot_be_stored_is_not_acknowledged(world, talk):
 
 
 async def test_a_run_stops_before_it_does_what_it_cannot_record(world, talk):
-    await talk.begin(["shown", hold := Hold(), shell("touch ran")], mode="full")
+    hold = Hold()
+    await talk.begin(["shown", hold, shell("touch ran")], mode="full")
     await talk.until(events.AnswerDelta)
     with refusing_events(world):
         hold.released.set()

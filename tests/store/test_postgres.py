@@ -1,3 +1,5 @@
+"""Opening and migrating a PostgreSQL database, and moving a local store into one."""
+
 import pytest
 import trio
 
@@ -33,8 +35,10 @@ async def test_nodes_that_start_together_migrate_once_and_whole_or_not_at_all(ne
 @pytest.mark.parametrize("url", ["mysql://me:hunter2@host/db", "postgresql://me:hunter2@127.0.0.1:1/db"])
 def test_a_bad_url_names_its_cause_and_not_its_password(world, monkeypatch, url):
     monkeypatch.setenv("SYNAPSE_DATABASE_URL", url)
-    refusal, report = world.run("synapse-runtime"), world.synapse("doctor")
-    assert (refusal.returncode, "SYNAPSE_DATABASE_URL" in refusal.stderr) == (2, True)
+    refusal = world.run("synapse-runtime")
+    assert refusal.returncode == 2
+    assert "SYNAPSE_DATABASE_URL" in refusal.stderr
+    report = world.synapse("doctor")
     assert "is no PostgreSQL URL" in report.stdout or "Connection refused" in report.stdout
     assert "hunter2" not in refusal.stderr + report.stdout + world.state.log.read_text()
 
@@ -48,23 +52,24 @@ async def test_a_local_store_moves_whole(world, new_database, monkeypatch):
         secret = await issue(earlier.client, None, "run.read")
         await earlier.results(write("made", "x"), read("shot.png"))
         await earlier.turn(Refuse(400, "bad\0byte"))
-        history, view = await earlier.history(), await earlier.view()
+        history = await earlier.history()
+        view = await earlier.view()
         monkeypatch.setenv("SYNAPSE_DATABASE_URL", new_database)
         assert "stop it first" in (await trio.to_thread.run_sync(world.synapse, "migrate")).stderr
-    tables = [
-        name for (name,) in world.sql("SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> 'sessions'")
-    ]
+
+    tables = [name for (name,) in world.sql("SELECT name FROM sqlite_schema WHERE type = 'table'")]
+    tables.remove("sessions")  # the move gives each session a node
     before = contents()
+    assert before["attachment_parts"]
     assert "Copied 1 sessions, 2 runs" in world.synapse("migrate").stderr
     assert "give an empty one" in world.synapse("migrate").stderr
     world.env["SYNAPSE_DATABASE_URL"] = new_database
-    assert (contents(), bool(before["attachment_parts"])) == (before, True)
+    assert contents() == before
+
     async with world.daemon(), open_talk(world, earlier) as talk, open_api(world, secret) as api:
-        assert (await talk.history(), await talk.view(), (await api.get("/projects")).status_code) == (
-            history,
-            view,
-            200,
-        )
+        assert await talk.history() == history
+        assert await talk.view() == view
+        assert (await api.get("/projects")).status_code == 200
         await talk.client.call(wire.workspace.Revert(project_id=talk.ref.project_id))
         assert (await talk.turn("on")).final_text == "on"
     assert list(world.files()) == ["shot.png"]

@@ -16,7 +16,7 @@ from tests.harness.talk import open_talk
 
 
 def within(old, new):
-    """A later release may add fields."""
+    """Tell whether `new` holds all of `old`. A later release may add fields."""
     if isinstance(old, dict):
         return all(within(value, new[key]) for key, value in old.items())
     if isinstance(old, list):
@@ -25,10 +25,11 @@ def within(old, new):
 
 
 def unpack(release, world):
-    """It was written in another folder, for another model server."""
+    """Copy the release's state into the world, and point it at this world's folder and model server."""
     facts = json.loads((release / "facts.json").read_text())
     shutil.copytree(release / "state", world.state.path)
-    world.state.path.chmod(0o700), world.state.pepper.chmod(0o600)
+    world.state.path.chmod(0o700)
+    world.state.pepper.chmod(0o600)
     world.write("notes.txt", "after\n")
     moved = facts["work"], str(world.work)
     world.sql("UPDATE projects SET path = replace(path, ?, ?)", *moved)
@@ -66,7 +67,8 @@ async def test_it_opens_whole_and_goes_on(world, release, store_to_move_to, monk
         async with open_talk(world, ref=refs["cut_off"]) as cut_off:
             while (await cut_off.view()).active_turn_id:
                 await trio.sleep(0.01)
-            assert (await cut_off.history())[1][1].startswith("half")
+            _, answer = (await cut_off.history())[1]
+            assert answer.startswith("half")
         async with client.run(wire.turns.SubmitTurn(refs["talk"], "more")) as turn:
             assert [event async for event in turn][-1].kind == "turn_completed"
         assert "Grüße, 世界" in world.model.requests[-1].texts("assistant")

@@ -1,3 +1,5 @@
+"""Schedules: which slots start a run, and what is recorded of the others."""
+
 import json
 import re
 import shlex
@@ -26,8 +28,11 @@ class Calendar:
     """A wall clock that the test moves. The daemon is a host, so only the test fires its schedules."""
 
     def __init__(self, world, daemon, talk):
-        self._world, self._talk, self._service = world, talk, daemon.capabilities[AgentRuntimeService]
-        self.timetable, self.now_us = daemon.capabilities[ScheduleRunner], 0
+        self._world = world
+        self._talk = talk
+        self._service = daemon.capabilities[AgentRuntimeService]
+        self.runner = daemon.capabilities[ScheduleRunner]
+        self.now_us = 0
         self.set("2027-01-01 12:00")
 
     def set(self, local):
@@ -38,11 +43,13 @@ class Calendar:
         return await (client or self._talk.client).call(unattended.AddSchedule(cron, ZONE.key, run, late_s))
 
     async def fire(self, local=None, *, finish=True):
+        """Set the clock to that local time and fire what is due. With `finish`, wait for the runs to end."""
         if local:
             self.set(local)
-        await self.timetable.fire_due(self._service)
-        await self._talk.view()
-        await until(lambda: not finish or not self._world.sql("SELECT 1 FROM runs WHERE ended_us IS NULL"))
+        await self.runner.fire_due(self._service)
+        await self._talk.view()  # a request is answered only once all earlier writes are stored
+        if finish:
+            await until(lambda: not self._world.sql("SELECT 1 FROM runs WHERE ended_us IS NULL"))
 
     def slots(self, schedule):
         rows = self._world.sql(
@@ -70,16 +77,17 @@ def calendar(world, daemon, talk, monkeypatch):
 
 @pytest.mark.sqlite_only
 async def test_a_year_over_both_clock_changes_runs_each_day_once(world, calendar):
+    moved_by_the_clock_change = {"02:30": ["03-14 03:00"], "01:30": []}  # the clock skips 02:30 and repeats 01:30
     schedules = [await calendar.add(cron) for cron in ("30 2 * * *", "30 1 * * *")]
     for _ in range(2 * 365):
-        calendar.now_us = await calendar.timetable.table.earliest_us()
+        calendar.now_us = await calendar.runner.table.earliest_us()
         await calendar.fire()
     for schedule, usual in zip(schedules, ("02:30", "01:30"), strict=True):
         slots = calendar.slots(schedule)
         assert [at.date() for at, _ in slots] == [date(2027, 1, 2) + timedelta(day) for day in range(365)]
         assert [int(at.timestamp()) * 1000 for at, _ in slots[:3]] == schedule.next_ms
         odd = [f"{at:%m-%d %H:%M}" for at, _ in slots if f"{at:%H:%M}" != usual]
-        assert odd == ["03-14 03:00"] * (usual == "02:30")
+        assert odd == moved_by_the_clock_change[usual]
     assert world.sql("SELECT COUNT(*), actor, status FROM runs GROUP BY 2, 3") == [(730, "scheduler", "succeeded")]
 
 
@@ -95,7 +103,8 @@ async def test_paused_time_is_not_missed_time(calendar, client):
     await client.call(unattended.PauseSchedule(schedule.project_id, schedule.schedule_id))
     await calendar.fire("2027-01-04 03:01")
     await client.call(unattended.PauseSchedule(schedule.project_id, schedule.schedule_id, paused=False))
-    await calendar.fire(), await calendar.fire("2027-01-05 03:00")
+    await calendar.fire()
+    await calendar.fire("2027-01-05 03:00")
     assert calendar.outcomes(schedule) == ["started"]
 
 
@@ -119,11 +128,12 @@ async def test_a_run_that_waits_overlaps_slots_only_until_its_deadline(world, da
 async def test_a_crash_between_starting_and_recording_a_slot_starts_nothing_twice(world, calendar):
     schedule = await calendar.add("0 3 * * *")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ScheduleTable, "record", None)
+        patch.setattr(ScheduleTable, "record", None)  # calling it raises, which stands in for the crash
         with pytest.raises(TypeError):
             await calendar.fire("2027-01-02 03:00")
     await calendar.fire()
-    assert (calendar.outcomes(schedule), len(world.model.requests)) == (["started"], 1)
+    assert calendar.outcomes(schedule) == ["started"]
+    assert len(world.model.requests) == 1
 
 
 async def test_a_schedule_has_its_makers_rights_and_ends_with_them(world, calendar, client):
@@ -141,12 +151,14 @@ async def test_a_schedule_has_its_makers_rights_and_ends_with_them(world, calend
 
 def test_the_commands(world):
     added = world.synapse("schedule", "add", "0 3 * * *", "go", "--tz", "Asia/Tokyo")
-    assert ("03:00 JST" in added.stderr, "nothing will fire yet" in added.stderr) == (True, True)
+    assert "03:00 JST" in added.stderr
+    assert "nothing will fire yet" in added.stderr
     with world.daemon_process():
-        for arguments, cause in ((["61 * * * *"], "no cron"), (["@daily", "--tz", "Mars"], "no time zone")):
-            assert cause in world.synapse("schedule", "add", *arguments, "go").stderr
+        assert "no cron" in world.synapse("schedule", "add", "61 * * * *", "go").stderr
+        assert "no time zone" in world.synapse("schedule", "add", "@daily", "--tz", "Mars", "go").stderr
         name = added.stdout[:8]
-        assert world.synapse("runs", "follow", world.synapse("schedule", "run", name).stdout).stdout == "ok\n"
+        run_id = world.synapse("schedule", "run", name).stdout
+        assert world.synapse("runs", "follow", run_id).stdout == "ok\n"
         world.synapse("schedule", "pause", name)
         assert re.search("paused.*succeeded", world.synapse("schedule").stdout)
         world.synapse("schedule", "remove", name)
@@ -160,7 +172,8 @@ def test_the_manuals_nightly_example_from_slot_to_webhook_with_a_kill_in_between
     world.configure(tables="price = {input = 1, output = 1}\n" + re.sub('https://[^"]+', receiver.url, settings))
     world.write("Makefile", "test:\n\ttest -e fixed\n")
     world.commit()
-    world.model.script("I am done.", hold := Hold(), write("fixed", ""))
+    hold = Hold()
+    world.model.script("I am done.", hold, write("fixed", ""))
     assert world.synapse(*shlex.split(command)[1:]).returncode == 0
     world.sql("UPDATE schedules SET next_us = ?", int(datetime.now(UTC).timestamp()) * 10**6)  # it is three o'clock
     with world.daemon_process():
@@ -168,4 +181,5 @@ def test_the_manuals_nightly_example_from_slot_to_webhook_with_a_kill_in_between
     with world.daemon_process():
         assert wait_until(receiver.types) == ["run.succeeded"]
         assert "fixed" in world.synapse("worktree", "diff").stdout
-    assert (world.sql("SELECT COUNT(*) FROM runs"), list(world.files())) == ([(1,)], ["Makefile"])
+    assert world.sql("SELECT COUNT(*) FROM runs") == [(1,)]
+    assert list(world.files()) == ["Makefile"]

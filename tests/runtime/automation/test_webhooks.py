@@ -1,3 +1,5 @@
+"""Webhooks, from a run's event to a receiver that checks the signature."""
+
 import socket
 
 import pytest
@@ -13,6 +15,12 @@ from tests.harness.world import PATIENCE_S, until
 pytestmark = pytest.mark.both_stores
 
 
+def fails_once():
+    """Make an `is_failing` for a receiver that refuses only its first message."""
+    answers = iter([True])
+    return lambda: next(answers, False)
+
+
 async def test_endings_and_approvals_arrive_in_order_and_a_dead_address_delays_nothing(world, talk, receiver):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         dead = f'[webhooks.dead]\nurl = "http://127.0.0.1:{silent.getsockname()[1]}"\nsecret = "{SECRET}"\n'
@@ -20,22 +28,24 @@ async def test_endings_and_approvals_arrive_in_order_and_a_dead_address_delays_n
         await talk.begin(write("private", ""), "private", text="private", mode="ask")
         await talk.until(events.TurnWaitingApproval)
         await talk.decide("allow_once")
-        await talk.until(events.Ending), await talk.turn(Refuse(400, "private"))
+        await talk.until(events.Ending)
+        await talk.turn(Refuse(400, "private"))
         await until(lambda: len(receiver.messages) == 3)
     assert receiver.types() == ["run.waiting", "run.succeeded", "run.failed"]
-    assert (receiver.messages[-1]["data"]["runId"], "private" in str(receiver.messages)) == (talk.turn_id, False)
+    assert receiver.messages[-1]["data"]["runId"] == talk.turn_id
+    assert "private" not in str(receiver.messages)
 
 
 async def test_it_is_tried_again_across_a_restart_and_can_be_inspected_and_sent_again(world, receiver, monkeypatch):
     world.configure(tables=receiver.settings(more="content = true"))
     receiver.is_failing = lambda: True
     async with world.daemon(), open_talk(world) as talk:
-        await talk.turn("first"), await talk.turn("second")
+        await talk.turn("first")
+        await talk.turn("second")
         await until(lambda: world.sql("SELECT 1 FROM deliveries"))
         found = (await talk.client.call(wire.daemon.Diagnose())).capabilities
-        assert [each.detail for each in found if each.state == "degraded" and "hook" in each.capability] == [
-            "it answered 500"
-        ]
+        [health] = [each for each in found if each.capability == "webhook me"]
+        assert (health.state, health.detail) == ("degraded", "it answered 500")
     receiver.is_failing = lambda: False
     monkeypatch.setattr("synapse.runtime.dispatcher.RETRY_DELAYS_S", (0,))
     async with world.daemon():
@@ -49,8 +59,9 @@ async def test_it_is_tried_again_across_a_restart_and_can_be_inspected_and_sent_
 async def test_an_old_event_is_given_up_so_that_later_ones_go_out(world, talk, receiver, monkeypatch):
     monkeypatch.setattr("synapse.runtime.dispatcher.GIVE_UP_AFTER_S", 0)
     world.configure(tables=receiver.settings())
-    receiver.is_failing = iter([True, False]).__next__
-    await talk.turn(), await talk.turn(Refuse(400))
+    receiver.is_failing = fails_once()
+    await talk.turn()
+    await talk.turn(Refuse(400))
     assert await until(receiver.types) == ["run.failed"]
 
 
@@ -80,8 +91,9 @@ async def test_a_lane_that_waits_to_try_again_keeps_no_host_from_leaving(world, 
 async def test_sending_one_by_hand_frees_those_behind_it(world, talk, receiver, monkeypatch):
     monkeypatch.setattr("synapse.runtime.dispatcher.RETRY_DELAYS_S", (3600,))
     world.configure(tables=receiver.settings())
-    receiver.is_failing = iter([True, False, False]).__next__
-    await talk.turn(), await talk.turn(Refuse(400))
+    receiver.is_failing = fails_once()
+    await talk.turn()
+    await talk.turn(Refuse(400))
     await until(lambda: world.sql("SELECT 1 FROM deliveries"))
     await talk.client.call(wire.unattended.Redeliver("me", 1))
     await until(lambda: receiver.types() == ["run.succeeded", "run.failed"])

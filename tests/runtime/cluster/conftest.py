@@ -1,3 +1,5 @@
+"""Every test here runs on PostgreSQL. `a` and `b` are the world as two nodes see it, and `both` runs their daemons."""
+
 import pytest
 
 from tests.harness.cluster import as_node

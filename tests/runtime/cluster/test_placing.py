@@ -12,7 +12,7 @@ from tests.harness.world import until
 
 
 def reach_nothing(world):
-    """For the node that starts next."""
+    """Make the node that starts next reach no project."""
     world.configure(tables=f'[cluster]\nworkspaces = ["{world.root / "elsewhere"}"]')
 
 
@@ -45,7 +45,8 @@ async def test_with_no_such_node_a_run_waits_says_why_and_keeps_the_projects_set
 async def test_a_full_node_passes_a_run_on(world, a, b):
     one_run = replace(PROFILES["edge"], active_runs=1)
     async with a.daemon(profile=one_run), b.daemon(), open_talk(a) as first, open_talk(a) as second:
-        await first.begin([hold := Hold()])
+        hold = Hold()
+        await first.begin([hold])
         await until(hold.reached.is_set)
         await second.turn("meanwhile")
         await second.turn("again")
@@ -104,7 +105,8 @@ async def test_a_slot_that_needs_a_worktree_waits_for_a_node(world, a, b):
 async def test_a_host_resumes_only_the_run_that_it_is_asked_about(world, a):
     async with a.daemon(), open_talk(a) as asked, open_talk(a) as other:
         for talk in (asked, other):
-            await talk.begin([hold := Hold()])
+            hold = Hold()
+            await talk.begin([hold])
             await until(hold.reached.is_set)
     async with a.daemon(hosted=True), open_talk(a, asked) as talk:
         await talk.until(events.TurnCompleted)

@@ -20,12 +20,14 @@ from tests.harness.world import until
 
 
 def places(world):
+    """Give the name of the node that each session last worked on."""
     return [name for (name,) in world.sql("SELECT node FROM sessions")]
 
 
 async def test_a_run_on_one_node_is_watched_steered_approved_and_undone_from_another(both, a, b):
     async with open_talk(a) as here, open_talk(b, ref=here.ref) as there:
-        await there.begin(["so", hold := Hold(), write("made", "x")], "done", mode="ask")
+        hold = Hold()
+        await there.begin(["so", hold, write("made", "x")], "done", mode="ask")
         await there.until(events.AnswerDelta)
         await there.call(wire.turns.SteerTurn, there.turn_id, "and this")
         with refused("conflict", "busy"):
@@ -33,12 +35,17 @@ async def test_a_run_on_one_node_is_watched_steered_approved_and_undone_from_ano
         hold.released.set()
         await there.until(events.TurnWaitingApproval)
         await there.decide("allow_always")
-        await there.until(events.TurnCompleted), await here.until(events.TurnCompleted)
-        assert (here.events, places(a), list(a.files())) == (there.events, ["a"], ["made"])
+        await there.until(events.TurnCompleted)
+        await here.until(events.TurnCompleted)
+        assert here.events == there.events
+        assert places(a) == ["a"]
+        assert list(a.files()) == ["made"]
         assert ("user", "and this") in await there.history()
         async with open_api(a) as first, open_api(b) as second:
             path = f"/projects/{here.ref.project_id}/runs/{there.turn_id}/events"
-            assert (await first.get(path)).json() == (await second.get(path)).json() != {"code": "run_not_found"}
+            timeline = (await first.get(path)).json()
+            assert timeline["events"]
+            assert (await second.get(path)).json() == timeline
         await there.client.call(wire.workspace.Revert(project_id=here.ref.project_id))
         assert list(a.files()) == []
         async with open_talk(b) as new:  # on the other node, which knows what is always allowed
@@ -49,7 +56,8 @@ async def test_a_run_on_one_node_is_watched_steered_approved_and_undone_from_ano
 
 async def test_a_subagent_is_cancelled_from_another_node(both, a, b):
     async with open_talk(a) as talk, b.connect() as other:
-        await talk.begin([call("task", prompt="look")], [hold := Hold()], "done")
+        hold = Hold()
+        await talk.begin([call("task", prompt="look")], [hold], "done")
         await until(hold.reached.is_set)
         [(child,)] = await until(lambda: a.sql("SELECT id FROM runs WHERE parent_id IS NOT NULL"))
         await other.call(wire.runs.CancelRun(talk.ref.project_id, child))
@@ -67,12 +75,16 @@ async def test_one_key_sent_to_both_nodes_at_once_starts_one_run(both, a, b):
         async with trio.open_nursery() as nursery:
             for client in (first, second) * 4:
                 nursery.start_soon(start, client)
-    assert [(run_id,) for run_id in {each.run_id for each in answers}] == a.sql("SELECT id FROM runs")
+    [(run_id,)] = a.sql("SELECT id FROM runs")
+    assert {answer.run_id for answer in answers} == {run_id}
 
 
 async def test_with_every_notification_lost_nothing_else_is(both, a, b, monkeypatch):
-    real = Postgres.commit
-    monkeypatch.setattr(Postgres, "commit", lambda self, rows, topics, durable: real(self, rows, (), durable=durable))
+    def commit_without_topics(self, statements, topics, durable):
+        return real_commit(self, statements, (), durable=durable)
+
+    real_commit = Postgres.commit
+    monkeypatch.setattr(Postgres, "commit", commit_without_topics)
     async with open_talk(a) as here, open_talk(b, ref=here.ref) as there:
         assert (await there.turn("heard")).final_text == "heard"
 
@@ -83,7 +95,8 @@ async def test_text_that_postgresql_rejects_is_stored(both, a, b):
         assert "a\0b" in (await talk.result(shell(r"printf 'a\0b'"), mode="full")).output.replace("\ufffd", "\0")
         assert (await talk.turn(odd)).final_text == odd
         assert (await there.history())[-1] == ("answer", odd)
-        await talk.call(wire.sessions.RenameSession, title := odd.replace("\0", ""))
+        title = odd.replace("\0", "")
+        await talk.call(wire.sessions.RenameSession, title)
         found = await there.client.call(wire.sessions.SearchSessions(talk.ref.project_id, text="\uffff0 \\"))
         assert [each.title for each in found.items] == [title]
         await talk.turn(Refuse(400, "bad\0byte"))
@@ -102,13 +115,15 @@ async def test_a_credential_holds_and_ends_on_every_node_at_once(both, a, b):
                 await guest.call(wire.runs.ListRuns())
         ticket = (await owner.call(wire.console.InviteConsole())).ticket
     async with open_api(b, ticket) as there, open_api(a, ticket) as here:
-        assert [(await api.post("/console/login")).status_code for api in (there, here)] == [202, 401]
+        assert (await there.post("/console/login")).status_code == 202
+        assert (await here.post("/console/login")).status_code == 401  # a ticket works once in the whole cluster
 
 
 async def test_a_picture_sent_through_one_node_reaches_the_model_from_another(both, a, b):
     async with open_talk(a) as talk, b.connect() as other:
         await talk.turn(attachment_refs=[await other.attach(talk.ref, PNG)])
-    assert (count_in(a.model.requests[0]), places(a)) == (1, ["a"])
+    assert count_in(a.model.requests[0]) == 1
+    assert places(a) == ["a"]
 
 
 async def test_what_one_node_spent_counts_against_the_budget_on_another(both, a, b):
@@ -116,7 +131,8 @@ async def test_what_one_node_spent_counts_against_the_budget_on_another(both, a,
     async with open_talk(a) as here, open_talk(b) as there:
         await here.turn()
         assert (await there.turn()).reason == "daily_cost"
-    assert (len(a.model.requests), sorted(places(a))) == (1, ["a", "b"])
+    assert len(a.model.requests) == 1
+    assert sorted(places(a)) == ["a", "b"]
 
 
 async def test_a_slot_starts_one_run_whichever_node_was_given_the_schedule(both, a, b):
@@ -155,11 +171,13 @@ async def test_a_node_with_another_pepper_is_refused(both, world):
     with pytest.raises(StartRefused) as caught:
         async with world.daemon():
             pass
-    assert (caught.value.refusal, world.sql("SELECT COUNT(*) FROM nodes")) == (Refusal.WRONG_PEPPER, [(2,)])
+    assert caught.value.refusal == Refusal.WRONG_PEPPER
+    assert world.sql("SELECT COUNT(*) FROM nodes") == [(2,)]
 
 
 async def test_a_second_node_of_one_name_is_refused(both, world):
-    (copy := as_node(world, "c")).state.node_name.write_text("a")
+    copy = as_node(world, "c")
+    copy.state.node_name.write_text("a")
     with pytest.raises(StartRefused, match="named a"):
         async with copy.daemon():
             pass
@@ -169,4 +187,5 @@ async def test_doctor_shows_the_nodes_and_no_command_sees_the_database(both, a):
     report = await trio.to_thread.run_sync(a.synapse, "doctor", "--json", "--state-dir", a.state.path)
     assert [each["name"] for each in json.loads(report.stdout)["nodes"]] == ["a", "b"]
     async with open_talk(a) as talk:
-        assert "postgresql" not in (await talk.result(shell("env"), mode="full")).output.replace("/postgresql", "")
+        environment = (await talk.result(shell("env"), mode="full")).output
+    assert "postgresql" not in environment.replace("/postgresql", "")  # a folder of that name may be on the PATH

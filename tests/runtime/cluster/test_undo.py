@@ -12,12 +12,12 @@ async def undo(talk, **options):
 
 async def test_undo_and_redo_take_the_projects_latest_on_whichever_node(both, a, b):
     async with open_talk(a) as here, open_talk(b) as there:
-        await there.result(write("one", "1")), await here.result(write("two", "2"))
-        left = []
-        for options in ({}, {"redo": True}, {}, {}, {"redo": True}):
-            await undo(there, **options)
-            left.append(sorted(a.files()))
-        assert left == [["one"], ["one", "two"], ["one"], [], ["one"]]
+        await there.result(write("one", "1"))
+        await here.result(write("two", "2"))
+        steps = [(False, ["one"]), (True, ["one", "two"]), (False, ["one"]), (False, []), (True, ["one"])]
+        for redo, files_left in steps:
+            await undo(there, redo=redo)
+            assert sorted(a.files()) == files_left
         await here.turn("only words")
         assert (await undo(there, conversation=True)).turn_id == here.turn_id
 
@@ -27,7 +27,8 @@ async def test_an_applied_worktree_is_undone_through_another_node(both, a, b):
     async with open_talk(a) as here, open_talk(b) as there:
         await here.result(write("made", "x"), worktree=True)
         applied = await here.call(wire.workspace.ApplyWorktree)
-        await undo(there), await undo(there, redo=True)
+        await undo(there)
+        await undo(there, redo=True)
         assert list(a.files()) == ["made"]
         await undo(there, turn_id=applied.undo_id[:8])
         assert list(a.files()) == []
@@ -41,7 +42,9 @@ async def test_a_record_on_a_stopped_node_is_not_passed_over_and_goes_with_its_s
         with refused("revert_record_expired", "the node a"):
             await undo(there)
         await there.client.call(wire.sessions.DeleteSession(here.ref))
-    assert a.state_files_with(name := here.ref.thread_id.encode())
+    name = here.ref.thread_id.encode()
+    assert a.state_files_with(name)
     async with a.daemon():
         await until(lambda: a.sql("SELECT node FROM undo_records") == [("b",)])
-    assert (a.state_files_with(name), sorted(a.files())) == ([], ["one", "two"])
+    assert a.state_files_with(name) == []
+    assert sorted(a.files()) == ["one", "two"]
