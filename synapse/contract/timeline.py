@@ -1,4 +1,8 @@
-"""A Run's timeline: the one projection that HTTP, the wire and MCP all serve."""
+"""A run's timeline: what happened in it, when and by whom, with none of its content.
+
+HTTP, the wire and MCP all serve this one projection. It trusts nothing that the store returns. A damaged row could
+put private text where an event's kind belongs, so anything unexpected fails the whole request.
+"""
 
 import re
 from collections.abc import Sequence
@@ -8,27 +12,53 @@ from synapse.contract.errors import StoreError
 from synapse.contract.events import Actor
 from synapse.contract.wire.runs import ListRunEvents, Timeline, TimelineEvent
 
-_ACTORS = frozenset(get_args(Actor))
-_is_type = re.compile("[a-z_]{1,64}").fullmatch
+MAX_SEQUENCE = 2**31 - 1
+
+_ACTORS = get_args(Actor)
+_KIND = re.compile("[a-z_]{1,64}")
 
 
 class TimelineSource(Protocol):
-    def project_of(self, run_id: str) -> str | None: ...
+    """The two reads that a timeline needs."""
+
+    def project_of(self, run_id: str) -> str | None:
+        """Give the id of the run's project, or None if there is no such run."""
 
     def events_after(self, run_id: str, sequence: int, limit: int) -> Sequence[tuple[Any, Any, Any, Any]]:
-        """Each one's sequence, kind, actor, and time in microseconds."""
+        """Give at most `limit` events in order, each as its sequence, kind, actor and time in microseconds."""
 
 
 def project_timeline(source: TimelineSource, request: ListRunEvents) -> Timeline | None:
-    """None if it is not found: a missing Run and another project's look the same."""
+    """Give one page. A missing run and another project's both give None, so that they look the same."""
     if source.project_of(request.run_id) != request.project_id:
         return None
-    events, last = [], request.after_sequence
-    rows = source.events_after(request.run_id, last, request.limit + 1)
-    for sequence, kind, actor, created_us in rows:
-        is_whole = type(sequence) is type(created_us) is int and type(kind) is str and _is_type(kind)
-        if not (is_whole and actor in _ACTORS and created_us >= 0 and last < sequence < 2**31):
-            raise StoreError("an event of that run is malformed, or out of order")
-        events.append(TimelineEvent(last := sequence, kind, actor, created_us // 1000))
+    asked_for = request.limit + 1  # The extra event tells whether there is another page.
+    rows = source.events_after(request.run_id, request.after_sequence, asked_for)
+    if len(rows) > asked_for:
+        raise StoreError("the store returned more events of that run than it was asked for")
+    events = [_to_event(row) for row in rows]
+    _check_order(events, request.after_sequence)
     page = events[: request.limit]
-    return Timeline(page, len(events) > len(page), page[-1].sequence if page else request.after_sequence)
+    has_more = len(events) > len(page)
+    next_after_sequence = page[-1].sequence if page else request.after_sequence
+    return Timeline(page, has_more, next_after_sequence)
+
+
+def _to_event(row: Sequence[Any]) -> TimelineEvent:
+    match row:
+        case (sequence, str(kind), actor, created_us) if _is_count(sequence) and _is_count(created_us):
+            if sequence <= MAX_SEQUENCE and _KIND.fullmatch(kind) and actor in _ACTORS:
+                return TimelineEvent(sequence, kind, actor, created_us // 1000)
+    raise StoreError("an event of that run is malformed")
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and value >= 0  # `isinstance` would let a bool pass.
+
+
+def _check_order(events: list[TimelineEvent], after_sequence: int) -> None:
+    previous = after_sequence
+    for event in events:
+        if event.sequence <= previous:
+            raise StoreError("the events of that run are out of order")
+        previous = event.sequence

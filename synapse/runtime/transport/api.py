@@ -1,4 +1,8 @@
-"""The HTTP API. Route, credential and policy are settled before a body is read, or any limit is drawn on."""
+"""The HTTP API, for a caller who has been authenticated.
+
+The route and the permission are settled before a body is read or any limit is drawn on. So a caller who may not make a
+request cannot hold up those who may.
+"""
 
 import logging
 from collections import Counter
@@ -10,144 +14,195 @@ import msgspec
 import trio
 
 from synapse.contract.errors import ServiceError
+from synapse.contract.events import Event
 from synapse.contract.ports import AgentRuntimeService, EventFeed, Principal
 from synapse.contract.wire.connection import MAX_FRAME_BYTES
-from synapse.contract.wire.daemon import Diagnose
-from synapse.contract.wire.request import Command
+from synapse.contract.wire.request import AnyRequest, Command
 from synapse.contract.wire.runs import StreamRun
 from synapse.runtime.transport import routes
-from synapse.runtime.transport.asgi import Exchange
-from synapse.runtime.transport.metrics import as_prometheus
-from synapse.runtime.transport.routes import PREFIX, Route
+from synapse.runtime.transport.asgi import HttpExchange
+from synapse.runtime.transport.routes import PREFIX, Route, RouteMatch
 from synapse.tasks import open_background
 
 log = logging.getLogger(__name__)
 
 BODY_TIMEOUT_S = 30
-KEEP_ALIVE_S = 15
-METRICS = f"{PREFIX}/metrics"
+KEEP_ALIVE_S = 15  # how long a stream may be silent, so that no proxy takes it for dead
+
+HEALTH_PATH = f"{PREFIX}/health"
+METRICS_PATH = f"{PREFIX}/metrics"  # the same operation as health, in another format
 
 
-class _Places:
-    """At most `limit` in all, and `share` for one caller."""
-
-    def __init__(self, limit: int, share: int) -> None:
-        self._limit, self._share, self._taken, self._total = limit, share, Counter[str](), 0
-
-    @contextmanager
-    def one_for(self, subject: str) -> Iterator[None]:
-        if self._total >= self._limit or self._taken[subject] >= self._share:
-            raise _TurnedAway("busy")
-        self._taken[subject], self._total = self._taken[subject] + 1, self._total + 1
-        try:
-            yield
-        finally:
-            self._taken[subject], self._total = self._taken[subject] - 1, self._total - 1
-            if not self._taken[subject]:
-                del self._taken[subject]
-
-
-class _TurnedAway(ServiceError):
-    """By this transport, so the gate has not audited it."""
+class _TransportRefusal(ServiceError):
+    """This transport refused the request before the gate saw it, and so must have it audited."""
 
     def __init__(self, code: str) -> None:
         super().__init__(code, code)
 
 
+class _Quota:
+    """Limits how many of something go on at once: `limit` in all, and `per_caller` for one caller. Nothing waits."""
+
+    def __init__(self, limit: int, per_caller: int) -> None:
+        self._limit = limit
+        self._per_caller = per_caller
+        self._in_use = 0
+        self._in_use_by: Counter[str] = Counter()
+
+    @contextmanager
+    def take(self, subject: str) -> Iterator[None]:
+        if self._in_use >= self._limit or self._in_use_by[subject] >= self._per_caller:
+            raise _TransportRefusal("busy")
+        self._in_use += 1
+        self._in_use_by[subject] += 1
+        try:
+            yield
+        finally:
+            self._in_use -= 1
+            self._in_use_by[subject] -= 1
+            if not self._in_use_by[subject]:
+                del self._in_use_by[subject]
+
+
 class HttpApi:
+    """Turns an HTTP request into a call of the service, and its result into a response."""
+
     def __init__(self, service: AgentRuntimeService, max_requests: int, max_streams: int) -> None:
         self._service = service
-        self._requests = _Places(max_requests, max_requests)  # held only while the daemon works, never for a client
-        self._uploads = _Places(4 * max_requests, max_requests)
-        self._streams = _Places(max_streams, max_streams // 2)
+        # A request counts only while the daemon works on it. Waiting for a slow client's body has a quota of its own.
+        self._requests = _Quota(max_requests, per_caller=max_requests)
+        self._uploads = _Quota(4 * max_requests, per_caller=max_requests)
+        self._streams = _Quota(max_streams, per_caller=max_streams // 2)
 
-    async def serve(self, caller: Principal, exchange: Exchange) -> None:
-        wants_metrics = exchange.path == METRICS
-        by_verb = routes.match(f"{PREFIX}/health" if wants_metrics else exchange.path)
-        route, fields = by_verb.get(exchange.verb, (None, {}))
+    async def serve(self, caller: Principal, exchange: HttpExchange) -> None:
+        path = HEALTH_PATH if exchange.path == METRICS_PATH else exchange.path
+        matches = routes.match(path)
+        match = matches.get(exchange.verb)
+        if match is None:
+            await self._refuse_unknown(caller, exchange, allowed_verbs=list(matches))
+            return
         try:
-            if route is None:
-                raise _TurnedAway("method_not_allowed" if by_verb else "not_found")
-            await self._service.admit(caller, route.operation, fields.get("project_id"))
-            request = await self._read(caller, exchange, route, fields)
-            if isinstance(request, StreamRun):
-                await self._stream(caller, exchange, request)
-                return
-            with self._requests.one_for(caller.subject):
-                result = await self._service.call(caller, request)
+            await self._answer(caller, exchange, match)
+        except _TransportRefusal as error:
+            await self._service.audit_refusal(caller, match.route.operation.method, match.project_id, error.code)
+            await refuse(exchange, error.code)
         except ServiceError as error:
-            if isinstance(error, _TurnedAway):
-                method = route.operation.method if route else "unknown"
-                await self._service.refused(caller, method, fields.get("project_id"), error.code)
-            await refuse(exchange, error.code, {"allow": ", ".join(by_verb)} if by_verb and not route else {})
+            await refuse(exchange, error.code)
         except Exception:
             log.exception("an HTTP request broke")
             await exchange.respond(500, b'{"code":"internal_error"}')
-        else:
-            if wants_metrics and isinstance(request, Diagnose):
-                await exchange.respond(200, as_prometheus(result), "text/plain; version=0.0.4; charset=utf-8")
-            else:
-                await exchange.respond(202 if route.verb == "POST" else 200, routes.encode(result))
 
-    async def _read(self, caller: Principal, exchange: Exchange, route: Route, fields: dict[str, Any]) -> Any:
+    async def _refuse_unknown(self, caller: Principal, exchange: HttpExchange, allowed_verbs: list[str]) -> None:
+        code = "method_not_allowed" if allowed_verbs else "not_found"
+        headers = {"allow": ", ".join(allowed_verbs)} if allowed_verbs else {}
+        await self._service.audit_refusal(caller, "unknown", None, code)
+        await refuse(exchange, code, headers)
+
+    async def _answer(self, caller: Principal, exchange: HttpExchange, match: RouteMatch) -> None:
+        await self._service.admit(caller, match.route.operation, match.project_id)
         try:
-            given = routes.parse_query(route, exchange.query)
-            if route.takes_body:
-                with self._uploads.one_for(caller.subject):
-                    given = routes.parse_body(route, await _body(exchange))
-            elif exchange.has_body and (route.verb == "GET" or (await _body(exchange)).strip() not in (b"", b"{}")):
-                raise _TurnedAway("invalid_request")
-            if issubclass(route.operation, Command) and (key := exchange.header(b"idempotency-key")) is not None:
-                given["command_id"] = key
-            if route.operation is StreamRun and (last := exchange.header(b"last-event-id")):
-                routes.build(route, given | fields)
-                given["after"] = routes.parse_value(route, "after", last)
-            return routes.build(route, given | fields)
+            request = await self._read_request(caller, exchange, match)
         except ServiceError as error:
-            raise _TurnedAway(error.code) from None
+            raise _TransportRefusal(error.code) from None
+        if isinstance(request, StreamRun):
+            await self._stream(caller, exchange, request)
+            return
+        with self._requests.take(caller.subject):
+            result = await self._service.call(caller, request)
+        if exchange.path == METRICS_PATH:
+            from synapse.runtime.transport import metrics  # Few daemons are ever asked for them.
 
-    async def _stream(self, caller: Principal, exchange: Exchange, request: StreamRun) -> None:
-        async def end_when_they_leave() -> None:
+            await exchange.respond(200, metrics.as_prometheus(result), metrics.MEDIA_TYPE)
+        else:
+            await exchange.respond(match.route.success_status, routes.encode(result))
+
+    async def _read_request(self, caller: Principal, exchange: HttpExchange, match: RouteMatch) -> AnyRequest:
+        route = match.route
+        fields = await self._read_fields(caller, exchange, route) | match.path_fields
+        idempotency_key = exchange.header(b"idempotency-key")
+        if idempotency_key is not None and issubclass(route.operation, Command):
+            fields["command_id"] = idempotency_key
+        request = routes.build(route, fields)
+        last_event_id = exchange.header(b"last-event-id")
+        if last_event_id and isinstance(request, StreamRun):
+            # A browser that reconnects repeats its first query, and the header says how far it really got.
+            fields["after"] = routes.parse_value(route, "after", last_event_id)
+            return routes.build(route, fields)
+        return request
+
+    async def _read_fields(self, caller: Principal, exchange: HttpExchange, route: Route) -> dict[str, Any]:
+        """Give the fields of the body if the route takes one, and else those of the query."""
+        query_fields = routes.parse_query(route, exchange.query)  # It refuses any query beside a body.
+        if route.takes_body:
+            with self._uploads.take(caller.subject):
+                return routes.parse_body(route, await _read_body(exchange))
+        if exchange.has_body:
+            if route.verb == "GET":
+                raise _TransportRefusal("invalid_request")
+            body = await _read_body(exchange)
+            if body.strip() not in (b"", b"{}"):  # Many clients cannot send a POST without some body.
+                raise _TransportRefusal("invalid_request")
+        return query_fields
+
+    async def _stream(self, caller: Principal, exchange: HttpExchange, request: StreamRun) -> None:
+        """Send a run's events until it ends, the client leaves, or its credential stops being valid."""
+        streaming = trio.CancelScope()
+
+        async def end_when_the_client_leaves() -> None:
             await exchange.wait_for_disconnect()
-            scope.cancel()
+            streaming.cancel()
 
-        with self._streams.one_for(caller.subject):
+        with self._streams.take(caller.subject):
             async with self._service.watch(caller, request) as feed:
                 if feed.finished:
-                    await exchange.respond(204)  # which tells a browser not to ask again
+                    await exchange.respond(204)  # This tells a browser not to ask again.
                     return
                 await exchange.begin(200, "text/event-stream", {"x-accel-buffering": "no"})
-                with trio.CancelScope() as scope:
-                    async with self._service.connected(caller, scope.cancel), open_background() as nursery:
-                        nursery.start_soon(end_when_they_leave)
-                        await _relay(feed, exchange)
+                with streaming:
+                    async with self._service.connected(caller, streaming.cancel), open_background() as nursery:
+                        nursery.start_soon(end_when_the_client_leaves)
+                        await _send_events(feed, exchange)
         await exchange.write(b"", more=False)
 
 
-async def _relay(feed: EventFeed, exchange: Exchange) -> None:
+async def _send_events(feed: EventFeed, exchange: HttpExchange) -> None:
     try:
         while not feed.finished:
-            data = b": still here\n\n"
-            with trio.move_on_after(KEEP_ALIVE_S):
-                events = await feed.next_events()
-                frames = ((each.sequence, each.kind.encode(), msgspec.json.encode(each)) for each in events)
-                data = b"".join(b"id: %d\nevent: %s\ndata: %s\n\n" % frame for frame in frames)
-            await exchange.write(data)
+            await exchange.write(await _next_events_or_keep_alive(feed))
     except ServiceError as error:
         await exchange.write(b"event: error\ndata: %s\n\n" % msgspec.json.encode({"code": error.code}))
 
 
-async def _body(exchange: Exchange) -> bytes:
-    if (exchange.header(b"content-type") or "").partition(";")[0].strip().lower() != "application/json":
-        raise _TurnedAway("unsupported_media_type")
+async def _next_events_or_keep_alive(feed: EventFeed) -> bytes:
+    with trio.move_on_after(KEEP_ALIVE_S):
+        events = await feed.next_events()
+        return b"".join(_as_server_sent_event(event) for event in events)
+    return b": still here\n\n"
+
+
+def _as_server_sent_event(event: Event) -> bytes:
+    return b"id: %d\nevent: %s\ndata: %s\n\n" % (event.sequence, event.kind.encode(), msgspec.json.encode(event))
+
+
+async def _read_body(exchange: HttpExchange) -> bytes:
+    content_type = exchange.header(b"content-type") or ""
+    media_type = content_type.partition(";")[0].strip().lower()
+    if media_type != "application/json":
+        raise _TransportRefusal("unsupported_media_type")
     with trio.move_on_after(BODY_TIMEOUT_S):
-        if len(body := await exchange.read(MAX_FRAME_BYTES)) > MAX_FRAME_BYTES:
-            raise _TurnedAway("too_large")
+        body = await exchange.read(MAX_FRAME_BYTES)
+        if len(body) > MAX_FRAME_BYTES:
+            raise _TransportRefusal("too_large")
         return body
-    raise _TurnedAway("request_timeout")
+    raise _TransportRefusal("request_timeout")
 
 
-async def refuse(exchange: Exchange, code: str, headers: dict[str, str] | None = None) -> None:
-    status = routes.STATUS_OF.get(code, 409)
-    usual = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(status, {})
-    await exchange.respond(status, msgspec.json.encode({"code": code}), headers=usual | (headers or {}))
+async def refuse(exchange: HttpExchange, code: str, headers: dict[str, str] | None = None) -> None:
+    """Respond with an error. It holds only the code, because an error's text may quote a path or a prompt."""
+    status = routes.status_of(code)
+    headers = dict(headers or {})
+    if status == 401:
+        headers["www-authenticate"] = "Bearer"
+    elif status == 503:
+        headers["retry-after"] = "1"
+    await exchange.respond(status, msgspec.json.encode({"code": code}), headers=headers)

@@ -1,27 +1,32 @@
-"""The shapes that pass between the HTTP server and us."""
+"""ASGI, the interface through which the HTTP server calls us: its types, and a plainer face for one HTTP request."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 Scope = dict[str, Any]
-Receive = Callable[[], Awaitable[dict[str, Any]]]
-Send = Callable[[dict[str, Any]], Awaitable[None]]
-SendTexts = Callable[[Iterable[bytes]], Awaitable[None]]  # each, in UTF-8, as a frame of its own
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
+
+# Our own addition: it sends each text, given in UTF-8, as a WebSocket frame of its own.
+SendTexts = Callable[[Iterable[bytes]], Awaitable[None]]
 
 
 def header_values(scope: Scope, name: bytes) -> list[bytes]:
     return [value for key, value in scope["headers"] if key == name]
 
 
-class Exchange:
-    """One HTTP request and its response."""
+class HttpExchange:
+    """One HTTP request and its response. It can also refuse a WebSocket's handshake, which is such a request."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._scope, self._receive, self._send = scope, receive, send
-        self._kind = "websocket.http" if scope["type"] == "websocket" else "http"
+        self._scope = scope
+        self._receive = receive
+        self._send = send
+        self._message_prefix = "websocket.http" if scope["type"] == "websocket" else "http"
         self.verb: str = scope.get("method", "GET")
-        self.path: str = scope["raw_path"].decode("latin-1")
+        self.path: str = scope["raw_path"].decode("latin-1")  # still percent-encoded, as is the query
         self.query: str = scope["query_string"].decode("latin-1")
 
     @property
@@ -33,16 +38,20 @@ class Exchange:
         return b", ".join(values).decode("latin-1") if values else None
 
     async def read(self, limit: int) -> bytes:
-        """Stops once it has more than `limit` bytes."""
+        """Read the body, but stop early once it has more than `limit` bytes."""
         body = bytearray()
-        message: dict[str, Any] = {"more_body": True}
-        while message.get("more_body") and len(body) <= limit:
-            body += (message := await self._receive()).get("body", b"")
+        while len(body) <= limit:
+            message = await self._receive()
+            body += message.get("body", b"")
+            if not message.get("more_body"):
+                break
         return bytes(body)
 
     async def wait_for_disconnect(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
+        while True:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                return
 
     async def respond(
         self,
@@ -51,14 +60,18 @@ class Exchange:
         media_type: str = "application/json",
         headers: dict[str, str] | None = None,
     ) -> None:
-        length = {} if status == 204 else {"content-length": str(len(body))}
-        await self.begin(status, media_type, length | (headers or {}))
+        """Send a whole response."""
+        headers = dict(headers or {})
+        if status != 204:  # HTTP forbids a length with "No Content".
+            headers["content-length"] = str(len(body))
+        await self.begin(status, media_type, headers)
         await self.write(body, more=False)
 
     async def begin(self, status: int, media_type: str, headers: dict[str, str]) -> None:
-        every = {"content-type": media_type, "cache-control": "no-store", "x-content-type-options": "nosniff"} | headers
-        encoded = [(name.encode(), value.encode()) for name, value in every.items()]
-        await self._send({"type": f"{self._kind}.response.start", "status": status, "headers": encoded})
+        """Send the head of a response, whose body `write` then sends."""
+        usual = {"content-type": media_type, "cache-control": "no-store", "x-content-type-options": "nosniff"}
+        encoded = [(name.encode(), value.encode()) for name, value in (usual | headers).items()]
+        await self._send({"type": f"{self._message_prefix}.response.start", "status": status, "headers": encoded})
 
     async def write(self, data: bytes, *, more: bool = True) -> None:
-        await self._send({"type": f"{self._kind}.response.body", "body": data, "more_body": more})
+        await self._send({"type": f"{self._message_prefix}.response.body", "body": data, "more_body": more})

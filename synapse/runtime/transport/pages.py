@@ -1,12 +1,14 @@
-"""Static files that a module has the server hand out."""
+"""Static files, such as the web console's, that the server hands out to anyone."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from synapse.runtime.transport.asgi import Exchange
+from synapse.runtime.transport.asgi import HttpExchange
 
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+# A page may run only these scripts and reach only this daemon, whatever text a model manages to put into it.
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -18,14 +20,20 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Site:
+    """A flat folder of static files with an `index.html`. A module registers it, and the server collects it."""
+
     folder: Path
 
     @cached_property
     def _files(self) -> dict[str, Path]:
-        found = {f"/{path.name}": path for path in self.folder.iterdir() if path.suffix in _TYPES}
-        return found | {"/": found["/index.html"]}
+        """The files by their paths in a URL. Only these are served, so no request can name any other file."""
+        files = {f"/{path.name}": path for path in self.folder.iterdir() if path.suffix in _MEDIA_TYPES}
+        files["/"] = files["/index.html"]
+        return files
 
-    async def answer(self, exchange: Exchange) -> bool:
-        if path := self._files.get(exchange.path):
-            await exchange.respond(200, path.read_bytes(), f"{_TYPES[path.suffix]}; charset=utf-8", _HEADERS)
-        return path is not None
+    def has(self, path: str) -> bool:
+        return path in self._files
+
+    async def send_file(self, exchange: HttpExchange) -> None:
+        file = self._files[exchange.path]
+        await exchange.respond(200, file.read_bytes(), f"{_MEDIA_TYPES[file.suffix]}; charset=utf-8", _HEADERS)

@@ -1,8 +1,12 @@
-"""From an HTTP request to the operation that declares its route, and from a result to JSON. No I/O."""
+"""Turns the parts of an HTTP request into a request object, and a result into JSON. It does no I/O.
+
+An operation is served over HTTP if its class declares a `route`, such as "GET /projects/{project_id}/runs". The fields
+that the path does not hold come from the query or, for a POST, from a JSON body.
+"""
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 from urllib.parse import unquote, unquote_plus
 
@@ -17,6 +21,7 @@ from synapse.contract.wire.request import AnyRequest
 
 PREFIX = "/api/v3"
 
+# The error codes that each status stands for.
 STATUSES = {
     400: ("invalid_request", "invalid_params", "invalid_cursor"),
     401: ("unauthenticated",),
@@ -30,72 +35,107 @@ STATUSES = {
     422: ("idempotency_key_reused",),
     503: ("busy", "store_unavailable", "store_unreachable", "closed"),
 }
-STATUS_OF = {code: status for status, codes in STATUSES.items() for code in codes}
 
-_CANONICAL = re.compile("0|[1-9][0-9]{0,17}")
+_CANONICAL_INTEGER = re.compile("0|[1-9][0-9]{0,17}")  # no sign, space, leading zero, fraction or exponent
+_BOOLEANS = {"true": True, "false": False}
+
+
+def status_of(code: str) -> int:
+    """Give the HTTP status for an error's code. One that is not listed counts as a conflict."""
+    for status, codes in STATUSES.items():
+        if code in codes:
+            return status
+    return 409
 
 
 @dataclass(frozen=True)
 class Route:
+    """Where one operation is served over HTTP."""
+
     operation: type[AnyRequest]
     verb: str
-    path: str
-    pattern: re.Pattern[str]
+    path: str  # as it was declared: without the prefix, and with each field's name in braces
+    pattern: re.Pattern[str]  # matches a whole path, with a named group for each of those fields
 
-    @property
+    @cached_property
     def fields(self) -> list[str]:
-        """Those that go in the query or the body."""
-        return [
-            name for name in self.operation.__struct_fields__ if name not in (*self.pattern.groupindex, "command_id")
-        ]
+        """The fields that go in the query or the body. `command_id` goes in a header."""
+        elsewhere = {*self.pattern.groupindex, "command_id"}
+        return [name for name in self.operation.__struct_fields__ if name not in elsewhere]
 
     @property
     def takes_body(self) -> bool:
         return self.verb == "POST" and bool(self.fields)
 
+    @property
+    def success_status(self) -> int:
+        return 202 if self.verb == "POST" else 200
 
-def _route(operation: type[AnyRequest]) -> Route:
+
+@dataclass(frozen=True)
+class RouteMatch:
+    """A route that fits a path, with the fields that the path holds."""
+
+    route: Route
+    path_fields: dict[str, str]
+
+    @property
+    def project_id(self) -> str | None:
+        return self.path_fields.get("project_id")
+
+
+def _route_of(operation: type[AnyRequest]) -> Route:
     verb, path = operation.route.split()
-    return Route(operation, verb, path, re.compile(PREFIX + re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]*)", path)))
+    with_groups = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]*)", path)
+    return Route(operation, verb, path, re.compile(PREFIX + with_groups))
 
 
-ROUTES = [_route(each) for each in OPERATIONS if each.route]
+ROUTES = [_route_of(operation) for operation in OPERATIONS if operation.route]
 
 
-def match(path: str) -> dict[str, tuple[Route, dict[str, Any]]]:
-    """By verb, with the path's parameters."""
-    found = ((route, route.pattern.fullmatch(path)) for route in ROUTES)
-    return {
-        route.verb: (route, {name: unquote(value) for name, value in parts.groupdict().items()})
-        for route, parts in found
-        if parts
-    }
+def match(path: str) -> dict[str, RouteMatch]:
+    """Give the routes that fit the path, by their verbs."""
+    matches = {}
+    for route in ROUTES:
+        found = route.pattern.fullmatch(path)
+        if found:
+            path_fields = {name: unquote(value) for name, value in found.groupdict().items()}
+            matches[route.verb] = RouteMatch(route, path_fields)
+    return matches
 
 
 def parse_query(route: Route, query: str) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, _, value in (pair.partition("=") for pair in query.split("&") if query):
-        if route.takes_body or name in found or name not in route.fields:
+    fields: dict[str, Any] = {}
+    if not query:
+        return fields
+    for pair in query.split("&"):
+        name, _, value = pair.partition("=")
+        if route.takes_body or name in fields or name not in route.fields:
             raise ServiceError("invalid_request", "an unknown or repeated parameter")
-        found[name] = parse_value(route, name, value)
-    return found
+        fields[name] = parse_value(route, name, value)
+    return fields
 
 
 def parse_value(route: Route, name: str, value: str) -> object:
-    """What does not have the canonical form stays text, which its field then refuses."""
-    kind = _field_types(route.operation)[name]
-    if kind is inspect.IntType and _CANONICAL.fullmatch(value):
+    """Convert a parameter to its field's type. A value that is not in canonical form is left for `build` to refuse."""
+    field_type = _field_types(route.operation)[name]
+    if field_type is inspect.IntType and _CANONICAL_INTEGER.fullmatch(value):
         return int(value)
-    return {"true": True, "false": False}.get(value) if kind is inspect.BoolType else unquote_plus(value)
+    if field_type is inspect.BoolType and value in _BOOLEANS:
+        return _BOOLEANS[value]
+    return unquote_plus(value)
 
 
 def parse_body(route: Route, body: bytes) -> dict[str, Any]:
+    """Give the fields of a JSON object, whose keys may be in camel case or in snake case."""
+    field_of_key = {key: name for name in route.fields for key in (name, camel(name))}
     try:
         given = bounded_json.parse(body.decode("utf-8-sig"))
-        names = {spelling: name for name in route.fields for spelling in (name, camel(name))}
-        return {names[key]: value for key, value in given.items()}
-    except (ValueError, KeyError, AttributeError):
-        raise ServiceError("invalid_request", "the body is no JSON object of known fields") from None
+    except ValueError:
+        raise ServiceError("invalid_request", "the body is not JSON") from None
+    if not isinstance(given, dict) or not given.keys() <= field_of_key.keys():
+        raise ServiceError("invalid_request", "the body is not an object of known fields")
+    return {field_of_key[key]: value for key, value in given.items()}
 
 
 def build(route: Route, fields: dict[str, Any]) -> AnyRequest:

@@ -1,4 +1,4 @@
-"""The OpenAPI document and the wire's JSON Schema, made from the declarations."""
+"""The OpenAPI document and the wire's JSON Schema, both made from the operations' declarations."""
 
 import inspect
 import re
@@ -21,31 +21,39 @@ Schema = dict[str, Any]
 
 @cache
 def wire_schema() -> bytes:
-    types = [*METHODS.values(), *map(result_type, METHODS.values()), *PAYLOADS.values(), Event]
+    """Give a JSON Schema with each method's params and result, and each event's payload."""
+    requests = list(METHODS.values())
+    results = [result_type(request) for request in requests]
+    types = [*requests, *results, *PAYLOADS.values(), Event]
     schemas, definitions = msgspec.json.schema_components(types)
-    of = dict(zip(types, schemas, strict=True))
+    schema_of = dict(zip(types, schemas, strict=True))
+    methods = {}
+    for name, request in METHODS.items():
+        methods[METHOD_PREFIX + name] = {
+            "permission": request.needs,
+            "params": schema_of[request],
+            "result": schema_of[result_type(request)],
+        }
     document = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "Synapse wire protocol, version 1",
-        "methods": {
-            METHOD_PREFIX + name: {"permission": each.needs, "params": of[each], "result": of[result_type(each)]}
-            for name, each in METHODS.items()
-        },
-        "event": of[Event],
-        "payloads": {kind: of[payload] for kind, payload in PAYLOADS.items()},
+        "methods": methods,
+        "event": schema_of[Event],
+        "payloads": {kind: schema_of[payload] for kind, payload in PAYLOADS.items()},
         "$defs": definitions,
     }
-    return msgspec.json.encode(_portable(document))
+    return msgspec.json.encode(_with_portable_patterns(document))
 
 
 @cache
 def openapi() -> bytes:
+    """Give the OpenAPI document of the HTTP API."""
     results = [result_type(route.operation) for route in ROUTES]
     schemas, components = msgspec.json.schema_components(results, ref_template="#/components/schemas/{name}")
     paths: Schema = {}
     for route, result in zip(ROUTES, schemas, strict=True):
-        path = re.sub(r"\{\w+\}", lambda name: camel(name[0]), route.path)
-        paths.setdefault(PREFIX + path, {})[route.verb.lower()] = _operation(route, result)
+        path = PREFIX + re.sub(r"\{\w+\}", lambda field: camel(field[0]), route.path)
+        paths.setdefault(path, {})[route.verb.lower()] = _describe(route, result)
     document = {
         "openapi": "3.1.0",
         "info": {"title": "Synapse", "version": __version__},
@@ -56,67 +64,96 @@ def openapi() -> bytes:
             "schemas": {name: _in_camel_case(schema) for name, schema in components.items()},
         },
     }
-    return msgspec.json.encode(_portable(document))
+    return msgspec.json.encode(_with_portable_patterns(document))
 
 
-def _operation(route: Route, result: Schema) -> Schema:
+def _describe(route: Route, result: Schema) -> Schema:
+    """Give OpenAPI's description of one operation."""
     operation = route.operation
-    declared = msgspec.json.schema_components([operation])[1][operation.__name__]
-    fields = {name: _without_false_default(schema) for name, schema in declared["properties"].items()}
-    parameters = [
-        {"name": camel(name), "in": "path", "required": True, "schema": fields[name]}
-        for name in route.pattern.groupindex
-    ]
-    described: Schema = {"operationId": operation.method, "parameters": parameters}
+    _, definitions = msgspec.json.schema_components([operation])
+    declared = definitions[operation.__name__]
+    fields = {name: _without_empty_default(schema) for name, schema in declared["properties"].items()}
+    summary = " ".join(inspect.cleandoc(operation.__doc__ or "").split())
+    described: Schema = {"operationId": operation.method, "parameters": _parameters(route, fields)}
     if route.takes_body:
-        body = {
-            "type": "object",
-            "properties": {name: fields[name] for name in route.fields},
-            "required": [name for name in declared["required"] if name in route.fields],
-            "additionalProperties": False,
-        }
-        described["requestBody"] = {"required": True, "content": _json(_in_camel_case(body))}
-    else:
-        parameters += [
-            {"name": name, "in": "query", "schema": fields[name].get("anyOf", [fields[name]])[0]}
-            for name in route.fields
-        ]
-    if issubclass(operation, Command):
+        described["requestBody"] = _request_body(route, fields, declared["required"])
+    described["description"] = f"{summary} It needs `{operation.needs}`."
+    described["responses"] = _responses(route, result)
+    return described
+
+
+def _parameters(route: Route, fields: dict[str, Schema]) -> list[Schema]:
+    parameters: list[Schema] = []
+    for name in route.pattern.groupindex:
+        parameters.append({"name": camel(name), "in": "path", "required": True, "schema": fields[name]})
+    if not route.takes_body:
+        for name in route.fields:
+            parameters.append({"name": name, "in": "query", "schema": _without_null(fields[name])})
+    if issubclass(route.operation, Command):
         parameters.append({"name": "Idempotency-Key", "in": "header", "schema": fields["command_id"]})
-    responses = {"202" if route.verb == "POST" else "200": {"description": "Done", "content": _json(result)}}
-    if operation is StreamRun:
+    if route.operation is StreamRun:
         parameters.append({"name": "Last-Event-ID", "in": "header", "schema": fields["after"]})
-        responses = {
-            "200": {"description": "The events", "content": {"text/event-stream": {}}},
-            "204": {"description": "The run has ended, and there are no later events"},
-        }
+    return parameters
+
+
+def _request_body(route: Route, fields: dict[str, Schema], required: list[str]) -> Schema:
+    body = {
+        "type": "object",
+        "properties": {name: fields[name] for name in route.fields},
+        "required": [name for name in required if name in route.fields],
+        "additionalProperties": False,
+    }
+    return {"required": True, "content": _json_content(_in_camel_case(body))}
+
+
+def _responses(route: Route, result: Schema) -> Schema:
+    responses: Schema = {}
+    if route.operation is StreamRun:
+        responses["200"] = {"description": "The events", "content": {"text/event-stream": {}}}
+        responses["204"] = {"description": "The run has ended, and there are no later events"}
+    else:
+        responses[str(route.success_status)] = {"description": "Done", "content": _json_content(result)}
     for status, codes in STATUSES.items():
         error = {"type": "object", "properties": {"code": {"enum": codes}}, "required": ["code"]}
-        responses[str(status)] = {"description": ", ".join(codes), "content": _json(error)}
-    text = " ".join(inspect.cleandoc(operation.__doc__ or "").split())
-    return described | {"description": f"{text} It needs `{operation.needs}`.", "responses": responses}
+        responses[str(status)] = {"description": ", ".join(codes), "content": _json_content(error)}
+    return responses
 
 
-def _json(schema: Schema) -> Schema:
+def _json_content(schema: Schema) -> Schema:
     return {"application/json": {"schema": schema}}
 
 
-def _without_false_default(schema: Schema) -> Schema:
-    return {key: value for key, value in schema.items() if key != "default" or value not in ("", None)}
+def _without_empty_default(schema: Schema) -> Schema:
+    """Drop a default that only stands for "left out", since a client may not send it."""
+    if schema.get("default") in ("", None):
+        return {key: value for key, value in schema.items() if key != "default"}
+    return schema
+
+
+def _without_null(schema: Schema) -> Schema:
+    """Give the `X` of `X | None`, since a query cannot say null."""
+    alternatives: list[Schema] = schema.get("anyOf", [schema])
+    return alternatives[0]
 
 
 def _in_camel_case(schema: Schema) -> Schema:
     if "properties" not in schema:
         return schema
     properties = {camel(name): each for name, each in schema["properties"].items()}
-    return schema | {"properties": properties, "required": list(map(camel, schema["required"]))}
+    required = [camel(name) for name in schema["required"]]
+    return schema | {"properties": properties, "required": required}
 
 
-def _portable(value: Any) -> Any:
-    """JSON Schema's patterns are JavaScript's, in which `$` already means the very end."""
-    if isinstance(value, dict):
-        return {
-            key: each.replace(r"\Z", "$") if key == "pattern" and isinstance(each, str) else _portable(each)
-            for key, each in value.items()
-        }
-    return list(map(_portable, value)) if isinstance(value, list) else value
+def _with_portable_patterns(value: Any) -> Any:
+    """Translate each pattern from Python's syntax to JavaScript's, which JSON Schema uses.
+
+    Only the mark for the very end of the text differs: there, a plain `$` already means that.
+    """
+    if isinstance(value, list):
+        return [_with_portable_patterns(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    translated = {key: _with_portable_patterns(each) for key, each in value.items()}
+    if isinstance(value.get("pattern"), str):
+        translated["pattern"] = value["pattern"].replace(r"\Z", "$")
+    return translated

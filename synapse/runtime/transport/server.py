@@ -1,10 +1,10 @@
-"""The listener's front door: it checks who is calling, and from where."""
+"""The first stop for every request: it checks where the request comes from and who is calling, then passes it on."""
 
 import ipaddress
 import logging
 import ssl
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -17,14 +17,17 @@ from synapse.contract.wire.connection import CloseCode
 from synapse.contract.wire.console import TICKET_PREFIX
 from synapse.runtime.transport import hypercorn_adapter
 from synapse.runtime.transport.api import HttpApi, refuse
-from synapse.runtime.transport.asgi import Exchange, Receive, Scope, Send, header_values
-from synapse.runtime.transport.connection import WebSocketConnection, close_websocket
+from synapse.runtime.transport.asgi import HttpExchange, Receive, Scope, Send, header_values
+from synapse.runtime.transport.connection import WireConnection, close_websocket
 from synapse.runtime.transport.pages import Site
 from synapse.runtime.transport.routes import PREFIX
 
 log = logging.getLogger(__name__)
 
-MAX_SCOPE_BYTES = 256
+MAX_PROJECT_SCOPE_BYTES = 256
+SUBPROTOCOL = "synapse"  # a browser offers it beside its ticket, so that we have one to accept
+OPENAPI_PATH = f"{PREFIX}/openapi.json"
+WIRE_SCHEMA_PATH = f"{PREFIX}/wire.json"
 
 
 def is_loopback(host: str) -> bool:
@@ -36,123 +39,196 @@ def is_loopback(host: str) -> bool:
 
 @dataclass(frozen=True)
 class Limits:
+    """How much the server takes on at once."""
+
     connections: int
-    requests: int  # of the HTTP API, at once
-    streams: int
+    requests: int  # of the HTTP API
+    streams: int  # of server-sent events
 
 
 class RuntimeWebSocketServer:
+    """Serves the wire, the HTTP API and static sites. `hosts` are the names that clients may use besides loopback."""
+
     def __init__(
         self, service: AgentRuntimeService, hosts: Collection[str], limits: Limits, sites: Sequence[Site]
     ) -> None:
-        self._service, self._hosts, self._limits = service, {host.lower() for host in hosts}, limits
+        self._service = service
+        self._hosts = {host.lower() for host in hosts}
+        self._max_connections = limits.connections
+        self._sites = sites
         self._api = HttpApi(service, limits.requests, limits.streams)
-        self._connections: set[WebSocketConnection] = set()
-        self._sites, self._stopping = sites, False
+        self._connections: set[WireConnection] = set()
+        self._is_stopping = False
 
     @asynccontextmanager
     async def serving(self, listeners: list[trio.SocketListener], tls: ssl.SSLContext | None) -> AsyncIterator[None]:
-        async with hypercorn_adapter.serve(self._app, listeners, tls, self._limits.connections, self._say_goodbye):
+        """Accept connections for the block. When it ends, they have all been closed."""
+        async with hypercorn_adapter.serve(self._app, listeners, tls, self._max_connections, self._begin_stopping):
             yield
 
-    def _say_goodbye(self) -> None:
-        self._stopping = True
+    def _begin_stopping(self) -> None:
+        self._is_stopping = True
         for connection in self._connections:
             connection.close(CloseCode.SHUTDOWN)
 
     async def _app(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send)
-        if not self._is_ours(scope):
+        exchange = HttpExchange(scope, receive, send)
+        via: Via = "websocket" if scope["type"] == "websocket" else "http"
+        if not self._has_own_host_and_origin(scope):
             log.warning("refused %s: a foreign Host or Origin", scope["client"])
-            await refuse(exchange, "forbidden")
-        elif scope["type"] == "websocket":
-            await (
-                self._websocket(scope, receive, send)
-                if scope["http_version"] == "1.1"
-                else refuse(exchange, "not_found")
-            )
-        elif exchange.verb in ("GET", "HEAD") and await self._answer_openly(exchange):
-            pass
-        else:
-            try:
-                caller = await self._caller(scope, "http")
-            except StoreError as error:
-                await refuse(exchange, error.code)
-            else:
-                await (self._api.serve(caller, exchange) if caller else refuse(exchange, "unauthenticated"))
+            await self._refuse_stranger(exchange, via, "forbidden")
+        elif via == "http":
+            await self._serve_http(scope, exchange)
+        elif scope["http_version"] == "1.1":
+            await self._serve_websocket(scope, receive, send)
+        else:  # The adapter sends frames only over HTTP/1.1.
+            await self._refuse_stranger(exchange, via, "not_found")
 
-    async def _answer_openly(self, exchange: Exchange) -> bool:
-        """What reveals nothing needs no credential, and is neither audited nor counted."""
-        if exchange.path in ("/healthz", "/readyz"):
-            is_well = exchange.path == "/healthz" or (self._service.is_ready() and not self._stopping)
-            await exchange.respond(200 if is_well else 503, b'{"ok":true}' if is_well else b'{"ok":false}')
-        elif exchange.path in (f"{PREFIX}/openapi.json", f"{PREFIX}/wire.json"):
-            from synapse.runtime.transport import schemas  # rarely needed
+    async def _refuse_stranger(self, exchange: HttpExchange, via: Via, code: str) -> None:
+        await self._service.audit_stranger(via, code)
+        await refuse(exchange, code)
 
-            make = schemas.openapi if exchange.path.endswith("openapi.json") else schemas.wire_schema
-            await exchange.respond(200, await trio.to_thread.run_sync(make))
+    # HTTP
+
+    async def _serve_http(self, scope: Scope, exchange: HttpExchange) -> None:
+        if exchange.verb in ("GET", "HEAD") and await self._answer_if_public(exchange):
+            return
+        try:
+            caller = await self._authenticate(scope, "http")
+        except StoreError as error:
+            await refuse(exchange, error.code)
+            return
+        if caller is None:
+            await refuse(exchange, "unauthenticated")
         else:
-            return any([await site.answer(exchange) for site in self._sites])
+            await self._api.serve(caller, exchange)
+
+    async def _answer_if_public(self, exchange: HttpExchange) -> bool:
+        """Answer a request that reveals nothing, and tell whether it was one.
+
+        Such a request needs no credential, and is neither audited nor counted against a limit.
+        """
+        site = next((each for each in self._sites if each.has(exchange.path)), None)
+        if exchange.path == "/healthz":
+            await _answer_probe(exchange, ok=True)
+        elif exchange.path == "/readyz":
+            await _answer_probe(exchange, ok=self._service.is_ready() and not self._is_stopping)
+        elif exchange.path in (OPENAPI_PATH, WIRE_SCHEMA_PATH):
+            await _send_schema(exchange)
+        elif site:
+            await site.send_file(exchange)
+        else:
+            return False
         return True
 
-    async def _websocket(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await receive()
-        # Closing first would give HTTP 403, not a close code.
-        await send(
-            {"type": "websocket.accept", "subprotocol": "synapse" if "synapse" in scope["subprotocols"] else None}
-        )
-        with suppress(StoreError):  # the caller could not be looked up, or audited
-            await self._converse(scope, receive, send)
-            return
-        await close_websocket(send, CloseCode.INTERNAL_ERROR)
+    # WebSockets
 
-    async def _converse(self, scope: Scope, receive: Receive, send: Send) -> None:
-        caller = await self._caller(scope, "websocket")
-        if caller is None or self._stopping:
-            await close_websocket(send, CloseCode.SHUTDOWN if caller else CloseCode.REFUSED)
+    async def _serve_websocket(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await receive()  # It is always "websocket.connect".
+        # Accept before authenticating, because a refused handshake would give HTTP 403 and no close code.
+        subprotocol = SUBPROTOCOL if SUBPROTOCOL in scope["subprotocols"] else None
+        await send({"type": "websocket.accept", "subprotocol": subprotocol})
+        try:
+            await self._serve_wire(scope, receive, send)
+        except StoreError:  # The caller could not be looked up, or audited.
+            await close_websocket(send, CloseCode.INTERNAL_ERROR)
+
+    async def _serve_wire(self, scope: Scope, receive: Receive, send: Send) -> None:
+        caller = await self._authenticate(scope, "websocket")
+        if caller is None:
+            await close_websocket(send, CloseCode.REFUSED)
+            return
+        if self._is_stopping:
+            await close_websocket(send, CloseCode.SHUTDOWN)
             return
         log.info("%s connected from %s", caller.subject, scope["client"])
-        connection = WebSocketConnection(self._service, caller, receive, send, scope[hypercorn_adapter.SEND_TEXTS])
+        connection = WireConnection(self._service, caller, receive, send, hypercorn_adapter.text_sender(scope))
         self._connections.add(connection)
         try:
-            async with self._service.connected(caller, lambda: connection.close(CloseCode.REFUSED)):
+            async with self._service.connected(caller, end=lambda: connection.close(CloseCode.REFUSED)):
                 await connection.serve()
         finally:
             self._connections.remove(connection)
 
-    def _is_ours(self, scope: Scope) -> bool:
-        """A page on another site can reach loopback too, directly or by pointing its own name at it."""
+    # Where from, and who
+
+    def _has_own_host_and_origin(self, scope: Scope) -> bool:
+        """Tell whether the request is addressed to this daemon, and comes from no foreign web page.
+
+        A page on another site can reach loopback too. If it does so directly, its Origin gives it away. If it points
+        its own name at loopback, its Host does.
+        """
         try:
-            [host] = (value.decode("ascii").lower() for value in header_values(scope, b"host"))
-            name = urlsplit(f"//{host}").hostname or ""
-            origins = {value.decode("ascii").lower() for value in header_values(scope, b"origin")}
+            [host] = _lowercase_headers(scope, b"host")
+            host_name = urlsplit(f"//{host}").hostname or ""
+            origins = _lowercase_headers(scope, b"origin")
         except ValueError:
             return False
-        own_origins = {f"http://{host}", f"https://{host}", *(f"https://{each}" for each in self._hosts)}
-        known = is_loopback(name) or name in self._hosts or name == scope["server"][0]
-        return known and "@" not in host and origins <= own_origins
+        if "@" in host:
+            return False
+        listening_address = scope["server"][0]
+        if not (is_loopback(host_name) or host_name in self._hosts or host_name == listening_address):
+            return False
+        own_origins = {f"http://{host}", f"https://{host}"}
+        own_origins.update(f"https://{name}" for name in self._hosts)  # A proxy may have rewritten the Host.
+        return own_origins.issuperset(origins)
 
-    async def _caller(self, scope: Scope, via: Via) -> Principal | None:
-        secret, project_id = b"", None
-        with suppress(ValueError):
-            project_id = _project_scope(header_values(scope, b"x-synapse-project-scope"))
-            tickets = [
-                f"Bearer {each}".encode() for each in scope.get("subprotocols", ()) if each.startswith(TICKET_PREFIX)
-            ]
-            [value] = header_values(scope, b"authorization") or tickets  # a browser cannot set the header
-            secret = value.removeprefix(b"Bearer ") if value.startswith(b"Bearer ") else b""
-        if caller := await self._service.authenticate(secret, via, project_id):
-            scope[hypercorn_adapter.TRUST]()
-        else:
+    async def _authenticate(self, scope: Scope, via: Via) -> Principal | None:
+        try:
+            project_scope = _project_scope(scope)
+            secret = _bearer_secret(scope)
+        except ValueError:
+            # An empty secret proves nothing, so the service refuses and audits this like any other failure.
+            project_scope = None
+            secret = b""
+        caller = await self._service.authenticate(secret, via, project_scope)
+        if caller is None:
             log.warning("refused %s: a bad token or project scope", scope["client"])
+        else:
+            hypercorn_adapter.mark_authenticated(scope)
         return caller
 
 
-def _project_scope(values: list[bytes]) -> str | None:
+async def _answer_probe(exchange: HttpExchange, *, ok: bool) -> None:
+    if ok:
+        await exchange.respond(200, b'{"ok":true}')
+    else:
+        await exchange.respond(503, b'{"ok":false}')
+
+
+async def _send_schema(exchange: HttpExchange) -> None:
+    from synapse.runtime.transport import schemas  # Few daemons are ever asked for one.
+
+    make = schemas.openapi if exchange.path == OPENAPI_PATH else schemas.wire_schema
+    await exchange.respond(200, await trio.to_thread.run_sync(make))
+
+
+def _lowercase_headers(scope: Scope, name: bytes) -> list[str]:
+    return [value.decode("ascii").lower() for value in header_values(scope, name)]
+
+
+def _bearer_secret(scope: Scope) -> bytes:
+    """Give the one secret that the request presents, or raise `ValueError`."""
+    authorizations = header_values(scope, b"authorization")
+    if not authorizations:
+        # A browser cannot set that header on a WebSocket, so the console offers its ticket as a subprotocol.
+        [ticket] = [each for each in scope.get("subprotocols", ()) if each.startswith(TICKET_PREFIX)]
+        return str(ticket).encode()
+    [authorization] = authorizations
+    if not authorization.startswith(b"Bearer "):
+        raise ValueError("not a bearer token")
+    return authorization.removeprefix(b"Bearer ")
+
+
+def _project_scope(scope: Scope) -> str | None:
+    """Give the project to which the caller asks to be confined, if any. A malformed header raises `ValueError`."""
+    values = header_values(scope, b"x-synapse-project-scope")
     if not values:
         return None
     [value] = values
+    if not 0 < len(value) <= MAX_PROJECT_SCOPE_BYTES:
+        raise ValueError("not a project id")
     project_id = value.decode()
-    if not 0 < len(value) <= MAX_SCOPE_BYTES or not project_id.isprintable() or project_id != project_id.strip():
+    if not project_id.isprintable() or project_id != project_id.strip():
         raise ValueError("not a project id")
     return project_id

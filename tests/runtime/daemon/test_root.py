@@ -74,7 +74,7 @@ async def test_a_turn_passes_down_the_one_chain(world, talk, monkeypatch):
         monkeypatch.setattr(owner, name, traced)
 
     callers = []
-    trace(RuntimeWebSocketServer, "_converse")
+    trace(RuntimeWebSocketServer, "_serve_wire")
     trace(RuntimeManagerRouter, "manager")
     trace(RuntimeManager, "session")
     trace(SessionRuntime, "submit")

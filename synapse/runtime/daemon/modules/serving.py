@@ -22,6 +22,7 @@ from synapse.runtime.service.gate import AccessControlledAgentRuntimeService
 from synapse.runtime.service.handlers import access as access_handlers
 from synapse.runtime.service.keyring import Keyring
 from synapse.runtime.service.local import LocalAgentRuntimeService
+from synapse.runtime.sessions.router import RuntimeManagerRouter
 from synapse.runtime.transport.pages import Site
 from synapse.runtime.transport.server import Limits, RuntimeWebSocketServer
 from synapse.statedir import Discovery
@@ -34,28 +35,48 @@ async def _boot_access(context: Context) -> AsyncIterator[None]:
     with refusing(Refusal.TOKEN, OSError, ValueError):
         token = load_token(context.get(Options).token_path)
     context.get(Secrets).add(token)
-    store, placement = context.get(Store), context.get(Placement)
-    context.expose(Keyring, keyring := Keyring(store, context.get(PepperFile), is_shared=placement.is_shared))
+
+    store = context.get(Store)
+    placement = context.get(Placement)
+    keyring = Keyring(store, context.get(PepperFile), is_shared=placement.is_shared)
     await keyring.load()
-    if keyring.trouble:
-        raise StartRefused(Refusal.WRONG_PEPPER, keyring.trouble)
-    advice = "Give this node the cluster's pepper file. No restart is needed."
-    context.report_health(lambda: [Health("pepper", "unavailable", keyring.trouble, advice)] if keyring.trouble else [])
-    context.expose(Audit, audit := Audit(store))
+    trouble = keyring.check_pepper()
+    if trouble:
+        raise StartRefused(Refusal.WRONG_PEPPER if placement.is_shared else Refusal.PEPPER, trouble)
+    context.expose(Keyring, keyring)
+    context.report_health(lambda: _pepper_health(keyring, placement))
+
+    audit = Audit(store)
+    context.expose(Audit, audit)
     context.report_gauges(lambda: audit.totals)
-    gate = AccessControlledAgentRuntimeService(context.get(LocalAgentRuntimeService), context, token)
+
+    service = context.get(LocalAgentRuntimeService)
+    gate = AccessControlledAgentRuntimeService(
+        service, store=store, placement=placement, keyring=keyring, audit=audit, token=token
+    )
     context.expose(AccessControlledAgentRuntimeService, gate)
-    port: AgentRuntimeService = gate
-    context.expose(AgentRuntimeService, port)
+    gate_for_transports: AgentRuntimeService = gate
+    context.expose(AgentRuntimeService, gate_for_transports)
     yield
     audit.close_floods()
+
+
+def _pepper_health(keyring: Keyring, placement: Placement) -> list[Health]:
+    trouble = keyring.check_pepper()
+    if trouble is None:
+        return []
+    if placement.is_shared:
+        remedy = "Give this node the cluster's pepper file. No restart is needed."
+    else:
+        remedy = "Put the file back, which needs no restart. If it is lost, restart and make new credentials."
+    return [Health("pepper", "unavailable", trouble, f"No credential is accepted. {remedy}")]
 
 
 ACCESS = Module(
     "access",
     _boot_access,
     depends_on=("service",),
-    requires=(Options, Secrets, Store, Placement, PepperFile, LocalAgentRuntimeService),
+    requires=(Options, Secrets, Store, Placement, PepperFile, LocalAgentRuntimeService, RuntimeManagerRouter),
     exposes=(AgentRuntimeService, AccessControlledAgentRuntimeService, Audit, Keyring),
     registers=(SchedulerJob("audit retention", (Audit,), Audit.sweep, every_s=60), access_handlers.operations),
     stop_weight=0.25,
@@ -63,7 +84,7 @@ ACCESS = Module(
 
 CONSOLE = Module(
     "console",
-    lambda context: nullcontext(),
+    lambda context: nullcontext(),  # It only registers declarations, and starts nothing.
     depends_on=("access",),
     requires=(Keyring, Store),
     registers=(SITE, console.operations),
