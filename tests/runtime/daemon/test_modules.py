@@ -60,7 +60,7 @@ async def test_the_log_and_the_diagnosis_account_for_every_module(world):
     assert [(each.owner, each.name, each.state) for each in reports] == declared
     started = re.findall(r"(\w+) started, with [\d.]+ s to stop", world.state.log.read_text())
     assert started == [module.name for module in MODULES]
-    assert stopped(world) == started[:0:-1]  # the log cannot tell of its own closing
+    assert stopped(world) == list(reversed(started[1:]))  # The log cannot tell of its own closing.
 
 
 async def test_a_job_that_fails_runs_again_and_the_scheduler_ends_it_before_the_router(world, monkeypatch):
@@ -73,12 +73,14 @@ async def test_a_job_that_fails_runs_again_and_the_scheduler_ends_it_before_the_
         finally:
             stopped_before.extend(stopped(world))
 
-    attempts, stopped_before = [], []
+    attempts = []
+    stopped_before = []
     monkeypatch.setattr("synapse.runtime.scheduler.RETRY_S", 0)
     async with daemon_with(world, SchedulerJob("extra", (Store,), work, first_after_s=0)) as daemon:
         await until(lambda: len(attempts) == 2)
         assert attempts == [daemon.capabilities[Store]] * 2
-    assert ("server" in stopped_before, "scheduler" in stopped_before) == (True, False)
+    assert "server" in stopped_before
+    assert "scheduler" not in stopped_before
 
 
 async def test_a_consumer_that_breaks_is_tried_again_and_stops_nothing(world, monkeypatch):

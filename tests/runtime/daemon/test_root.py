@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import ssl
+import sys
 import traceback
 
 import msgspec
@@ -43,12 +44,14 @@ def open_files():
     return {os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")}
 
 
-def tasks(task):
-    return 1 + sum(tasks(child) for nursery in task.child_nurseries for child in nursery.child_tasks)
+def count_tasks():
+    return trio.lowlevel.current_statistics().tasks_living
 
 
 async def test_it_stops_in_the_stated_order_and_leaves_nothing_open(world):
-    before = open_files(), tasks(trio.lowlevel.current_root_task()), signal.getsignal(signal.SIGTERM)
+    files_before = open_files()
+    tasks_before = count_tasks()
+    handler_before = signal.getsignal(signal.SIGTERM)
     async with world.daemon(), open_talk(world) as talk:
         await talk.turn()
         await talk.begin(["mid", Hold()])
@@ -56,9 +59,11 @@ async def test_it_stops_in_the_stated_order_and_leaves_nothing_open(world):
     stopped = re.findall(r"(\w+) stopped: clean", world.state.log.read_text())
     order = ["signals", "server", "router", "catalog", "lease"]
     assert [name for name in stopped if name in order] == order
-    await until(lambda: not world.model.sockets)  # the fake's ends of the connections, which close after ours
-    leaked = {path for path in open_files() - before[0] if not re.search(r"/fd/\d+$", path)}
-    assert (leaked, tasks(trio.lowlevel.current_root_task()), signal.getsignal(signal.SIGTERM)) == (set(), *before[1:])
+    await until(lambda: not world.model.sockets)  # The fake's ends of the connections close after ours.
+    # A path under /fd/ is the descriptor of the listing itself, which has closed by the time it is resolved.
+    assert {path for path in open_files() - files_before if not re.search(r"/fd/\d+$", path)} == set()
+    assert count_tasks() == tasks_before
+    assert signal.getsignal(signal.SIGTERM) == handler_before
 
 
 async def test_a_turn_passes_down_the_one_chain(world, talk, monkeypatch):
@@ -88,7 +93,8 @@ async def test_a_turn_passes_down_the_one_chain(world, talk, monkeypatch):
 async def test_each_project_has_its_own_manager_and_agent_factory(world, daemon, client):
     ids = [(await client.new_session(folder)).project_id for folder in (world.work, world.root / "home")]
     first, second = [await daemon.router.manager(each) for each in ids]
-    assert ([first.project_id, second.project_id], first.make_agent is second.make_agent) == (ids, False)
+    assert [first.project_id, second.project_id] == ids
+    assert first.make_agent is not second.make_agent
     for near_miss in (ids[0][:-1], f"{ids[0]} ", str(world.work)):
         with refused("not_found"):
             await client.call(wire.sessions.ListSessions(near_miss))
@@ -97,26 +103,30 @@ async def test_each_project_has_its_own_manager_and_agent_factory(world, daemon,
 async def test_a_client_that_leaves_takes_its_watches_and_their_tasks_with_it(world, daemon, talk):
     session = await daemon.router.session(talk.ref.project_id, talk.ref.thread_id)
     await talk.turn()
-    before = session.watchers, tasks(trio.lowlevel.current_root_task())
+    watchers_before = session.watchers
+    tasks_before = count_tasks()
     async with open_raw(world) as raw:
         await raw.call("events.watch", session=msgspec.to_builtins(talk.ref), after=talk.events[-1].sequence)
-        assert session.watchers == before[0] + 1
-    await until(lambda: session.watchers == before[0] and tasks(trio.lowlevel.current_root_task()) <= before[1])
+        assert session.watchers == watchers_before + 1
+    await until(lambda: session.watchers == watchers_before and count_tasks() <= tasks_before)
 
 
-async def test_reading_a_timeline_or_the_health_leaves_nothing_behind(world, talk, http, runs):
-    def footprint():
-        return world.sql("SELECT name FROM sqlite_master"), tasks(trio.lowlevel.current_root_task())
-
+async def test_a_timeline_adds_nothing_to_what_listing_runs_needs(world, talk, http, runs):
     await talk.turn()
     await http.get(runs)
-    schema, running = footprint()
+    schema_before = world.sql("SELECT name FROM sqlite_master")
+    tasks_before = count_tasks()
+    files_before = open_files()
+    modules_before = set(sys.modules)
     for path in [f"{runs}/{talk.turn_id}/events", "/health"] * 10:
         assert (await http.get(path)).status_code == 200
-    await until(lambda: footprint()[1] <= running)
-    assert footprint()[0] == schema
+    await until(lambda: count_tasks() <= tasks_before)  # so no timer or watcher
+    await until(lambda: len(open_files()) <= len(files_before))  # so no connection, listener or process
+    assert world.sql("SELECT name FROM sqlite_master") == schema_before  # so no table or index
+    assert set(sys.modules) == modules_before  # so no package
+    assert wire.runs.ListRunEvents.needs is wire.runs.ListRuns.needs  # so no authority
     world.sql("DELETE FROM events")
-    assert (await http.get(f"{runs}/{talk.turn_id}/events")).json()["events"] == []  # so nothing was cached
+    assert (await http.get(f"{runs}/{talk.turn_id}/events")).json()["events"] == []  # so no cache
 
 
 async def test_the_discovery_file_is_replaced_whole(world):
@@ -162,7 +172,8 @@ async def test_beyond_loopback_it_needs_tls_or_the_word_that_a_proxy_has_it(worl
 
 
 async def test_with_tls_local_and_remote_clients_connect(world):
-    authority, trusting = trustme.CA(), ssl.create_default_context()
+    authority = trustme.CA()
+    trusting = ssl.create_default_context()
     authority.configure_trust(trusting)
     authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(world.config.parent / "tls.pem")
     world.configure(tables='[server]\ntls_certificate = "tls.pem"')

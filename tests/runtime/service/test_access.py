@@ -1,26 +1,50 @@
+"""Credentials, permissions, the pepper and the audit."""
+
 import json
 import stat
+import traceback
+from contextlib import asynccontextmanager, suppress
 
 import msgspec
 import pytest
 import trio
+from trio_websocket import ConnectionClosed
 
 from synapse.client import Refused, events, wire
+from synapse.contract.errors import ServiceError
+from synapse.contract.ports import AgentRuntimeService
 from synapse.contract.wire.request import Permission
+from synapse.runtime.service.local import LocalAgentRuntimeService
 from synapse.runtime.transport.routes import ROUTES
 from synapse.store.store import Store
 from synapse.store.tables.audit import Audit
+from synapse.store.tables.credentials import CredentialTable
 from tests.harness.http import issue, open_api, outcome
-from tests.harness.raw import error_of, open_raw, open_tcp, read_to_end
+from tests.harness.raw import error_of, open_raw, open_tcp, read_to_end, upgrade
 from tests.harness.script import Hold, shell
 from tests.harness.talk import refused
 
 pytestmark = pytest.mark.both_stores
 
+DENIED = 403, {"code": "permission_denied"}
+UNAUTHENTICATED = 401, {"code": "unauthenticated"}
+
+
+async def register_another_project(world, client):
+    project = await client.call(wire.projects.RegisterProject(str(world.home)))
+    return project.project_id
+
+
+def stored_audit(world):
+    """What is in the database now, oldest first. Asking the daemon would first flush what it has only queued."""
+    return world.sql("SELECT subject, via, operation, outcome FROM audit ORDER BY id")
+
 
 def example(kind, project_id, name=""):
     """The least that a request's declaration accepts."""
-    match kind := getattr(kind, "type", kind) if isinstance(kind, msgspec.inspect.Metadata) else kind:
+    match kind:
+        case msgspec.inspect.Metadata():
+            return example(kind.type, project_id, name)
         case msgspec.inspect.StructType():
             fields = [each for each in kind.fields if each.required or each.name == "project_id"]
             return {each.name: example(each.type, project_id, each.name) for each in fields}
@@ -37,38 +61,44 @@ def example(kind, project_id, name=""):
     return project_id if name == "project_id" else "abcd"
 
 
-async def test_every_operation_with_no_wrong_project_too_weak_and_revoked_credentials(world, client, talk):
+async def test_every_operation_refuses_missing_revoked_weak_and_foreign_credentials(world, client, talk):
     async def over_http(route, secret):
         async with open_api(world, secret) as api:
             path = route.path.format_map(dict.fromkeys(route.pattern.groupindex, ours))
             return outcome(await api.request(route.verb, path))
 
-    async def over_the_wire(operation, secret):
+    async def wire_error(method, params, secret):
         async with open_raw(world, authorization=[f"Bearer {secret}"]) as raw:
-            if secret in ("none", revoked):
-                return await raw.close_code()
-            return error_of(await raw.call(operation.method, **example(msgspec.inspect.type_info(operation), ours)))[1]
+            return error_of(await raw.call(method, **params))[1]
 
-    ours, other = talk.ref.project_id, (await client.call(wire.projects.RegisterProject(str(world.home)))).project_id
-    revoked, elsewhere = await issue(client, ours, *Permission, name="old"), await issue(client, other, *Permission)
+    ours = talk.ref.project_id
+    foreign = await issue(client, await register_another_project(world, client), *Permission)
+    revoked = await issue(client, ours, *Permission, name="old")
     await client.call(wire.access.RevokeToken("old"))
-    weak = {each: await issue(client, ours, *set(Permission) - {each}, name=each) for each in Permission}
-    for operation in (each for each in wire.METHODS.values() if each.needs is not Permission.CONNECT):
-        names_project = ours in json.dumps(example(msgspec.inspect.type_info(operation), ours))
-        for secret in (weak[operation.needs], *[elsewhere] * (names_project or operation.spans_projects)):
-            assert await over_the_wire(operation, secret) == "permission_denied", operation
-        assert [await over_the_wire(operation, secret) for secret in ("none", revoked)] == [1008] * 2
+    lacking = {each: await issue(client, ours, *set(Permission) - {each}, name=each) for each in Permission}
+
+    for secret in ("none", revoked):
+        async with open_raw(world, authorization=[f"Bearer {secret}"]) as raw:
+            assert await raw.close_code() == 1008
+    for method, operation in wire.METHODS.items():
+        if operation.needs is Permission.CONNECT:
+            continue
+        params = example(msgspec.inspect.type_info(operation), ours)
+        assert await wire_error(method, params, lacking[operation.needs]) == "permission_denied", method
+        if ours in json.dumps(params) or operation.spans_projects:
+            assert await wire_error(method, params, foreign) == "permission_denied", method
     for route in ROUTES:
-        for secret in (weak[route.operation.needs], *[elsewhere] * ("project_id" in route.path)):
-            assert await over_http(route, secret) == (403, {"code": "permission_denied"}), route
+        assert await over_http(route, lacking[route.operation.needs]) == DENIED, route
+        if "project_id" in route.path:
+            assert await over_http(route, foreign) == DENIED, route
         for secret in ("none", revoked):
-            assert await over_http(route, secret) == (401, {"code": "unauthenticated"}), route
+            assert await over_http(route, secret) == UNAUTHENTICATED, route
 
 
 async def test_lists_hold_only_the_credentials_project(world, client, talk):
     await talk.begin(shell("true"), mode="ask")
     await talk.until(events.TurnWaitingApproval)
-    other = (await client.call(wire.projects.RegisterProject(str(world.home)))).project_id
+    other = await register_another_project(world, client)
     async with world.connect(token=await issue(client, other, *Permission)) as guest:
         for request in (
             wire.runs.ListRuns(),
@@ -125,7 +155,8 @@ async def test_revoking_or_expiring_ends_open_streams(world, client, talk, runs,
     ):
         if not expires:
             await client.call(wire.access.RevokeToken("guest"))
-        assert (await raw.close_code(), b"user_message" in await read_to_end(stream)) == (1008, True)
+        assert await raw.close_code() == 1008
+        assert b"user_message" in await read_to_end(stream)
 
 
 async def test_a_credential_is_confirmed_again_before_data_leaves(world, client, talk, runs, monkeypatch):
@@ -136,7 +167,117 @@ async def test_a_credential_is_confirmed_again_before_data_leaves(world, client,
     await talk.turn()
     async with open_api(world, await issue(client, None, "run.read")) as api:
         monkeypatch.setattr(Store, "read_stored", revoked_meanwhile)
-        assert outcome(await api.get(f"{runs}/{talk.turn_id}/events")) == (401, {"code": "unauthenticated"})
+        assert outcome(await api.get(f"{runs}/{talk.turn_id}/events")) == UNAUTHENTICATED
+    assert stored_audit(world)[-1] == ("token:guest", "http", "authenticate", "unauthenticated")
+
+
+async def test_a_watch_confirms_its_credential_again_before_it_begins(world, client, talk, runs, monkeypatch):
+    watch = LocalAgentRuntimeService.watch
+
+    @asynccontextmanager
+    async def revoked_meanwhile(service, request):
+        async with watch(service, request) as feed:
+            await client.call(wire.access.RevokeToken("guest"))
+            yield feed
+
+    await talk.turn()
+    async with open_api(world, await issue(client, None, "session.read")) as api:
+        monkeypatch.setattr(LocalAgentRuntimeService, "watch", revoked_meanwhile)
+        response = await api.get(f"{runs}/{talk.turn_id}/stream")
+    assert response.status_code == 401
+
+
+async def test_a_change_is_not_made_for_a_credential_that_was_revoked_during_its_upload(world, daemon, client, talk):
+    gate = daemon.capabilities[AgentRuntimeService]
+    secret = await issue(client, None, "run.start")
+    caller = await gate.authenticate(secret.encode(), "http")
+    await client.call(wire.access.RevokeToken("guest"))
+    with pytest.raises(ServiceError, match="revoked"):
+        await gate.call(caller, wire.runs.StartRun(talk.ref.project_id, "go"))
+    assert world.sql("SELECT id FROM runs") == []
+
+
+async def test_a_request_reads_the_credentials_version_twice_in_a_cluster(world, client, database_url, monkeypatch):
+    read_version = CredentialTable.version
+    reads = []
+
+    async def counted(table):
+        if any(frame.filename.endswith("gate.py") for frame in traceback.extract_stack()):  # Upkeep reads it too.
+            reads.append(table)
+        return await read_version(table)
+
+    expected = 2 if database_url else 0
+    secret = await issue(client, None, "run.read")
+    async with open_api(world, secret) as api, open_raw(world, authorization=[f"Bearer {secret}"]) as raw:
+        await raw.call("run.list")
+        monkeypatch.setattr(CredentialTable, "version", counted)
+        assert (await api.get("/projects")).status_code == 200
+        assert len(reads) == expected
+        reads.clear()
+        assert "result" in await raw.call("run.list")
+        assert len(reads) == expected
+
+
+@pytest.fixture(params=["deleted", "replaced", "opened"])
+def spoil_pepper(request, world):
+    """A function that makes the pepper file unfit in one of several ways."""
+    return {
+        "deleted": world.state.pepper.unlink,
+        "replaced": lambda: world.state.pepper.write_text("x" * 43),
+        "opened": lambda: world.state.pepper.chmod(0o644),
+    }[request.param]
+
+
+async def test_a_spoilt_pepper_stops_every_credential_until_it_is_put_back(world, client, http, spoil_pepper):
+    async def pepper_health():
+        diagnosis = await client.call(wire.daemon.Diagnose())
+        return [each for each in diagnosis.capabilities if each.capability == "pepper"]
+
+    readyz = f"http://127.0.0.1:{world.port}/readyz"
+    pepper = world.state.pepper.read_bytes()
+    async with open_api(world, await issue(client, None, "run.read")) as guest:
+        spoil_pepper()
+        [health] = await pepper_health()
+        assert health.state == "unavailable"
+        assert "the pepper file cannot be used" in health.detail
+        assert outcome(await guest.get("/projects")) == UNAUTHENTICATED
+        assert outcome(await http.get(readyz)) == (503, {"ok": False})
+        with refused("conflict", "pepper"):
+            await issue(client, None, "run.read", name="another")
+
+        world.state.pepper.write_bytes(pepper)
+        world.state.pepper.chmod(0o600)
+        assert (await guest.get("/projects")).status_code == 200
+        assert (await http.get(readyz)).status_code == 200
+        assert await pepper_health() == []
+
+
+async def test_the_pepper_is_confirmed_again_before_data_leaves(world, client, talk, runs, spoil_pepper, monkeypatch):
+    async def spoilt_meanwhile(store, query):
+        spoil_pepper()
+        monkeypatch.setattr(Store, "read_stored", read_stored)
+        return await read_stored(store, query)
+
+    read_stored = Store.read_stored
+    await talk.turn()
+    async with open_api(world, await issue(client, None, "run.read")) as api:
+        monkeypatch.setattr(Store, "read_stored", spoilt_meanwhile)
+        assert outcome(await api.get(f"{runs}/{talk.turn_id}/events")) == UNAUTHENTICATED
+
+
+@pytest.mark.sqlite_only
+async def test_an_open_watch_gets_no_more_events_once_the_pepper_is_gone(world, client, talk):
+    secret = await issue(client, None, "session.read")
+    async with open_raw(world, authorization=[f"Bearer {secret}"]) as raw:
+        await raw.call("events.watch", session=msgspec.to_builtins(talk.ref))
+        world.state.pepper.unlink()
+        await talk.turn()
+        received = []
+        with suppress(ConnectionClosed):
+            while True:
+                received.append((await raw.receive())["method"])
+        assert "runtime.event" not in received
+        assert await raw.close_code() == 1008
 
 
 @pytest.mark.sqlite_only
@@ -149,13 +290,13 @@ async def test_only_a_peppered_digest_is_stored_and_the_pepper_rotates(world):
         made = world.synapse(
             "token", "create", "ci", "--project", ".", "--allow", "run.read,run.start", "--expires", "1d"
         )
-        [secret], old_pepper = made.stdout.splitlines(), world.state.pepper.read_bytes()
-        assert (world.state_files_with(secret.encode()), world.state_files_with(old_pepper.strip())) == (
-            [],
-            [world.state.pepper],
-        )
+        [secret] = made.stdout.splitlines()
+        old_pepper = world.state.pepper.read_bytes()
+        assert world.state_files_with(secret.encode()) == []
+        assert world.state_files_with(old_pepper.strip()) == [world.state.pepper]
         world.synapse("token", "rotate")
-        assert (await status(), stat.S_IMODE(world.state.pepper.stat().st_mode)) == (200, 0o600)
+        assert await status() == 200
+        assert stat.S_IMODE(world.state.pepper.stat().st_mode) == 0o600
         assert "run.read,run.start" in world.synapse("token").stdout
         assert "project.summaries" in world.synapse("audit", "--subject", "token:ci").stdout
     world.state.pepper.write_bytes(old_pepper)
@@ -165,13 +306,15 @@ async def test_only_a_peppered_digest_is_stored_and_the_pepper_rotates(world):
 
 async def test_the_audit_holds_requests_connections_changes_and_refusals(world, client, talk, http, runs):
     await talk.turn(text="private")
-    await talk.view(), await http.get(runs), await http.get("/projects/private/runs?limit=0")
+    await talk.view()  # A read on a WebSocket leaves no record.
+    await http.get(runs)
+    await http.get("/projects/private/runs?limit=0")
     await http.get(runs, headers={"Authorization": "Bearer private"})
-    records = (await client.call(wire.access.ReadAudit())).records[::-1]
-    assert [
-        (each.subject, each.via, each.operation, each.project_id, each.outcome) for each in (records[0], *records[-4:])
-    ] == [
-        ("runtime-daemon", "websocket", "connect", None, "ok"),
+    page = await client.call(wire.access.ReadAudit())
+    records = [(each.subject, each.via, each.operation, each.project_id, each.outcome) for each in page.records]
+    records.reverse()
+    assert records[0] == ("runtime-daemon", "websocket", "connect", None, "ok")
+    assert records[-4:] == [
         ("runtime-daemon", "websocket", "turn.submit", talk.ref.project_id, "ok"),
         ("runtime-daemon", "http", "run.list", talk.ref.project_id, "ok"),
         ("runtime-daemon", "http", "run.list", None, "invalid_request"),
@@ -179,11 +322,45 @@ async def test_the_audit_holds_requests_connections_changes_and_refusals(world, 
     ]
 
 
+async def test_a_denial_is_audited_before_it_is_answered(world, client, talk, runs):
+    secret = await issue(client, None, "daemon.read")
+    async with open_api(world, secret) as api, open_raw(world, authorization=[f"Bearer {secret}"]) as raw:
+        assert outcome(await api.get(runs)) == DENIED
+        assert ("token:guest", "http", "run.list", "permission_denied") in stored_audit(world)
+        await raw.call("run.list")
+        assert stored_audit(world)[-1] == ("token:guest", "websocket", "run.list", "permission_denied")
+
+
+async def test_a_denial_by_a_handler_is_audited_even_for_a_read_on_a_websocket(world, talk):
+    async with open_raw(world) as raw:
+        assert error_of(await raw.call("console.ticket"))[1] == "permission_denied"
+    assert stored_audit(world)[-1] == ("runtime-daemon", "websocket", "console.ticket", "permission_denied")
+
+
+async def test_an_http_stream_is_audited_whether_or_not_it_opens(world, talk, http, runs):
+    await talk.turn()
+    await http.get(f"{runs}/{talk.turn_id}/stream")
+    await http.get(f"{runs}/missing/stream")
+    assert stored_audit(world)[-2:] == [
+        ("runtime-daemon", "http", wire.runs.StreamRun.method, "ok"),
+        ("runtime-daemon", "http", wire.runs.StreamRun.method, "run_not_found"),
+    ]
+
+
+async def test_a_foreign_origin_or_host_is_audited(world, http):
+    assert (await http.get("/projects", headers={"Origin": "https://other.example"})).status_code == 403
+    async with open_tcp(world, upgrade(world, Host="other.example")) as (_, head):
+        assert head.startswith(b"HTTP/1.1 403")
+    assert stored_audit(world) == [(None, "http", "unknown", "forbidden"), (None, "websocket", "unknown", "forbidden")]
+
+
 @pytest.mark.sqlite_only
 async def test_with_no_audit_only_the_daemons_token_can_still_mend_things(world, client, talk, http, runs):
     guest = await issue(client, None, *Permission)
-    await talk.begin(hold := Hold())
-    await trio.to_thread.run_sync(hold.reached.wait), await talk.view()
+    hold = Hold()
+    await talk.begin(hold)
+    await trio.to_thread.run_sync(hold.reached.wait)
+    await talk.view()
     world.sql("CREATE TRIGGER broken BEFORE INSERT ON audit BEGIN SELECT RAISE(FAIL, 'full'); END")
     async with open_api(world, guest) as api:
         for response in (await http.get(runs), await api.get("/health"), await http.post(runs, json={"prompt": "go"})):
@@ -193,17 +370,21 @@ async def test_with_no_audit_only_the_daemons_token_can_still_mend_things(world,
         await rescuer.call(wire.turns.CancelTurn(talk.ref, talk.turn_id))
         await talk.until(events.TurnCancelled)
         await rescuer.call(wire.sessions.DeleteSession(talk.ref))
-    assert (world.sql("SELECT id FROM runs"), "did session.delete" in world.state.log.read_text()) == ([], True)
+    assert world.sql("SELECT id FROM runs") == []
+    assert "did session.delete" in world.state.log.read_text()
 
 
 async def test_a_flood_is_counted_not_stored_and_old_records_go(world, daemon, http, monkeypatch):
     for _ in range(200):
         await http.get("/projects", headers={"Authorization": "Bearer wrong"})
-    await (audit := daemon.capabilities[Audit]).sweep()
+    audit = daemon.capabilities[Audit]
+    await audit.sweep()
     [(rows, total)] = world.sql("SELECT COUNT(*), SUM(count) FROM audit")
-    assert (rows < 130, total) == (True, 200)
+    assert rows < 130
+    assert total == 200
     monkeypatch.setattr("synapse.store.tables.audit.MAX_RECORDS", 5)
-    await audit.sweep(), await daemon.capabilities[Store].flush()
+    await audit.sweep()
+    await daemon.capabilities[Store].flush()
     assert world.sql("SELECT COUNT(*) FROM audit") == [(5,)]
 
 
@@ -228,6 +409,7 @@ async def test_it_gains_nothing_through_the_owners_runs_sessions_and_schedules(w
 def test_commands_work_with_a_credential_of_one_project(world):
     with world.daemon_process():
         made = world.synapse("token", "create", "t", "--project", ".", "--allow", "run.read,run.start,session.read")
-        (file := world.root / "credential").write_text(made.stdout)
+        file = world.root / "credential"
+        file.write_text(made.stdout)
         assert world.synapse("run", "--token-file", file, "go").stdout == "ok\n"
         assert "succeeded" in world.synapse("runs", "--token-file", file).stdout

@@ -1,3 +1,5 @@
+"""The HTTP API, through a real client."""
+
 import json
 import subprocess
 from contextlib import AsyncExitStack
@@ -19,7 +21,8 @@ pytestmark = pytest.mark.both_stores
 
 
 def sse_events(text):
-    return [dict(line.split(": ", 1) for line in block.splitlines()) for block in text.split("\n\n") if block]
+    blocks = [block for block in text.split("\n\n") if block]
+    return [dict(line.split(": ", 1) for line in block.splitlines()) for block in blocks]
 
 
 def request_head(world, verb, path, secret=None, more=""):
@@ -29,7 +32,8 @@ def request_head(world, verb, path, secret=None, more=""):
 
 async def test_a_run_is_started_once_streamed_and_resumed(world, http, runs):
     options = {"json": {"prompt": "go", "mode": "read-only"}, "headers": {"Idempotency-Key": "k"}}
-    first, again = await http.post(runs, **options), await http.post(runs, **options)
+    first = await http.post(runs, **options)
+    again = await http.post(runs, **options)
     assert (first.status_code, first.json()) == (202, again.json())
     other = await http.post(runs, **options | {"json": {"prompt": "another"}})
     assert outcome(other) == (422, {"code": "idempotency_key_reused"})
@@ -45,7 +49,8 @@ async def test_runs_are_listed_by_key_and_status_and_cancelled(http, talk, runs)
     ids = [await talk.begin(Hold(), queue=True) for _ in range(3)]
     first = (await http.get(runs, params={"limit": 2})).json()
     second = (await http.get(runs, params={"cursor": first["nextCursor"]})).json()
-    assert ([each["runId"] for each in first["runs"] + second["runs"]], second["nextCursor"]) == (ids[::-1], None)
+    assert [each["runId"] for each in first["runs"] + second["runs"]] == ids[::-1]
+    assert second["nextCursor"] is None
     assert [(await http.post(f"{runs}/{ids[1]}/cancel")).json()["status"] for _ in range(2)] == ["cancelled"] * 2
     assert [each["runId"] for each in (await http.get(runs, params={"status": "queued"})).json()["runs"]] == ids[2:]
 
@@ -70,7 +75,8 @@ async def test_past_the_concurrency_it_is_503_at_once_and_slow_callers_use_none(
         waiting.append(1)
         await release.wait()
 
-    waiting, release = [], trio.Event()
+    waiting = []
+    release = trio.Event()
     async with world.daemon(profile=PROFILES[profile]), open_api(world) as api, AsyncExitStack() as stack:
         for secret in [world.token, "wrong"] * limit:
             slow_caller = await stack.enter_async_context(await trio.open_tcp_stream("127.0.0.1", world.port))
@@ -81,9 +87,12 @@ async def test_past_the_concurrency_it_is_503_at_once_and_slow_callers_use_none(
             for _ in range(limit):
                 nursery.start_soon(api.get, "/projects/p/runs/r/events")
             await until(lambda: len(waiting) == limit)
-            busy, probe = await api.get("/projects"), await api.get(f"http://127.0.0.1:{world.port}/readyz")
+            busy = await api.get("/projects")
+            probe = await api.get(f"http://127.0.0.1:{world.port}/readyz")
             release.set()
-        assert (outcome(busy), busy.headers["retry-after"], probe.status_code) == ((503, {"code": "busy"}), "1", 200)
+        assert outcome(busy) == (503, {"code": "busy"})
+        assert busy.headers["retry-after"] == "1"
+        assert probe.status_code == 200
         assert (await api.get("/projects")).status_code == 200
 
 
@@ -101,22 +110,33 @@ async def test_strangers_give_way_and_one_caller_cannot_take_every_stream(world)
 
 
 async def test_probes_reveal_nothing_and_health_needs_a_credential(world, http):
+    anonymous = {"Authorization": ""}
     for path in ("healthz", "readyz"):
-        assert outcome(await http.get(f"http://127.0.0.1:{world.port}/{path}", headers={"Authorization": ""})) == (
-            200,
-            {"ok": True},
-        )
+        response = await http.get(f"http://127.0.0.1:{world.port}/{path}", headers=anonymous)
+        assert outcome(response) == (200, {"ok": True})
     assert world.sql("SELECT COUNT(*) FROM audit") == [(0,)]
-    assert [(await http.get(path, headers={"Authorization": ""})).status_code for path in ("/health", "/metrics")] == [
-        401
-    ] * 2
-    assert {"capability": "store", "state": "ready"}.items() <= (await http.get("/health")).json()["capabilities"][
-        1
-    ].items()
-    samples = [
-        each for family in text_string_to_metric_families((await http.get("/metrics")).text) for each in family.samples
-    ]
-    assert {each.name: each.value for each in samples}["synapse_refusals_total"] == 2
+    for path in ("/health", "/metrics"):
+        assert (await http.get(path, headers=anonymous)).status_code == 401
+
+    capabilities = (await http.get("/health")).json()["capabilities"]
+    assert {each["capability"]: each["state"] for each in capabilities}["store"] == "ready"
+    families = text_string_to_metric_families((await http.get("/metrics")).text)
+    values = {sample.name: sample.value for family in families for sample in family.samples}
+    assert values["synapse_refusals_total"] == 2
+
+
+@pytest.mark.sqlite_only
+async def test_readiness_follows_the_store_and_not_the_models(world, http):
+    async def probe(path):
+        return (await http.get(f"http://127.0.0.1:{world.port}/{path}")).status_code
+
+    world.config.write_text("")
+    assert (await http.get("/health")).json()["state"] == "unavailable"
+    assert await probe("readyz") == 200
+    world.sql("CREATE TRIGGER broken BEFORE INSERT ON audit BEGIN SELECT RAISE(FAIL, 'full'); END")
+    assert (await http.get("/projects")).status_code == 503
+    assert await probe("readyz") == 503
+    assert await probe("healthz") == 200
 
 
 @pytest.mark.sqlite_only

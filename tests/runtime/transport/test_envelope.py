@@ -1,3 +1,5 @@
+"""The frames of wire v1, and the limits of one connection."""
+
 import json
 
 import pytest
@@ -14,7 +16,9 @@ from synapse.store.store import Store
 from tests.harness.raw import error_of, open_raw, request
 from tests.harness.world import until
 
-PARSE, INVALID, PARAMS = (-32700, "parse_error"), (-32600, "invalid_request"), (-32602, "invalid_params")
+PARSE = -32700, "parse_error"
+INVALID = -32600, "invalid_request"
+PARAMS = -32602, "invalid_params"
 BUSY = -32001, "transport_busy"
 LIST = request("project.list", {})
 REF = {"project_id": "p", "thread_id": "t"}
@@ -33,7 +37,8 @@ async def test_each_bad_frame_gets_its_error_and_the_connection_goes_on(raw):
     unreadable = ["", "{", nested("NaN"), nested("1e999"), nested(2**63), nested('"\\ud800"'), nested('1, "x": 2')]
     unreadable += [nested("[" * 63 + "]" * 63), "[" * 100_000, nested([0] * 4097), nested("9" * 5000)]
     cases = [(text, None, PARSE) for text in unreadable]
-    cases += [(each, None, INVALID) for each in ([LIST], *(LIST | {"id": i} for i in (None, True, 1.0, "x" * 257)))]
+    cases += [([LIST], None, INVALID)]  # a batch
+    cases += [(LIST | {"id": bad_id}, None, INVALID) for bad_id in (None, True, 1.0, "x" * 257)]
     changes = [{"meta": {}}, {"jsonrpc": "1.0"}, {"params": []}, {"params": None}, {"method": "x" * 129}, {"method": 1}]
     cases += [(LIST | change, 1, INVALID) for change in changes]
     cases += [(LIST | {"method": name}, 1, (-32601, "method_not_found")) for name in ("project.list", "runtime.nope")]
@@ -108,6 +113,23 @@ async def test_subscriptions_are_limited_and_belong_to_their_connection(world, d
     await until(lambda: session.watchers == 1)
 
 
+async def test_unwatching_ends_the_subscriptions_task_though_no_event_comes(talk, raw):
+    def subscription_tasks(task):
+        frames = [frame.f_code.co_name for frame, _ in task.iter_await_frames()]
+        found = [task] if "_run_subscription" in frames else []
+        for nursery in task.child_nurseries:
+            for child in nursery.child_tasks:
+                found += subscription_tasks(child)
+        return found
+
+    root = trio.lowlevel.current_root_task()
+    others = set(subscription_tasks(root))
+    watching = await raw.call("events.watch", session=asdict(talk.ref))
+    [task] = await until(lambda: set(subscription_tasks(root)) - others)
+    await raw.call("events.unwatch", subscription_id=watching["result"]["subscription_id"])
+    await until(lambda: task not in subscription_tasks(root))
+
+
 async def test_the_shape_of_a_watch(talk, raw):
     await talk.turn()
     only_endings = {"kinds": ["turn_completed"], "turn_ids": []}
@@ -115,7 +137,8 @@ async def test_the_shape_of_a_watch(talk, raw):
     assert watching["cursor"] == 0
     notification = await raw.receive()
     assert (notification.keys(), notification["method"]) == ({"jsonrpc", "meta", "method", "params"}, "runtime.event")
-    event, last = notification["params"]["event"], talk.events[-1].sequence
+    event = notification["params"]["event"]
+    last = talk.events[-1].sequence
     assert event.keys() == {"version", "sequence", "turn_sequence", "turn_id", "kind", "payload"}
     assert (event["version"], event["sequence"], notification["params"]["cursor"]) == (1, last, last)
     await talk.call(wire.sessions.CloseSession)
@@ -142,15 +165,16 @@ VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(s
 @given(st.data())
 def test_any_frame_is_a_request_or_a_protocol_error(data):
     method = data.draw(st.sampled_from(sorted(METHODS)))
-    params = (
-        {"session": {"project_id": "p", "thread_id": "t"}} if "session" in METHODS[method].__struct_fields__ else {}
-    )
-    params |= data.draw(st.dictionaries(st.sampled_from(METHODS[method].__struct_fields__ or ["x"]), VALUES))
+    fields = METHODS[method].__struct_fields__
+    params = {"session": REF} if "session" in fields else {}
+    params |= data.draw(st.dictionaries(st.sampled_from(fields or ["x"]), VALUES))
     text = json.dumps({"jsonrpc": "2.0", "id": 1, "method": f"runtime.{method}", "params": params})
-    cut = data.draw(st.none() | st.integers(0, len(text)))
-    text = text if cut is None else text[:cut] + data.draw(st.text(max_size=2)) + text[cut + 1 :]
+    damaged_at = data.draw(st.none() | st.integers(0, len(text)))
+    if damaged_at is not None:
+        text = text[:damaged_at] + data.draw(st.text(max_size=2)) + text[damaged_at + 1 :]
     try:
-        assert type(envelope.parse_request(*envelope.parse_frame(text)[1:])) in METHODS.values()
+        _, method, params = envelope.parse_frame(text)
+        assert type(envelope.parse_request(method, params)) in METHODS.values()
     except envelope.ProtocolError as error:
         refusal = envelope.error_frame(error.request_id, error)
         assert json.loads(refusal)["error"]["code"] < 0

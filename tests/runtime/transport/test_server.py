@@ -1,4 +1,4 @@
-"""Who gets in, and the ways in which Hypercorn alone would hurt the daemon."""
+"""Who gets in, and the ways in which Hypercorn without our adapter would hurt the daemon."""
 
 import socket
 from contextlib import ExitStack, suppress
@@ -115,6 +115,19 @@ async def test_a_client_that_asks_without_reading_is_closed_with_1013(world, dae
     async with open_tcp(world, upgrade(world)) as (stream, _):
         await stream.send_all(frame(b"?") * 5_000_000)  # more than the system holds, so it reads nothing meanwhile
         assert (await read_to_end(stream))[-2:] == (1013).to_bytes(2)
+
+
+async def test_a_client_that_offers_http2_is_served(world, daemon):
+    offer = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk"
+    asking = f"GET /healthz HTTP/1.1\r\nHost: localhost\r\n{offer}\r\n\r\n"
+    async with open_tcp(world, asking.encode()) as (stream, head):
+        assert head.startswith(b"HTTP/1.1 101")
+        received = b""
+        async for chunk in stream:
+            received += chunk
+            if b'{"ok":true}' in received:
+                break
+        assert b'{"ok":true}' in received
 
 
 async def test_compression_is_declined(world, daemon):

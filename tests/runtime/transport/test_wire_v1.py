@@ -19,7 +19,8 @@ CHANGE = "path status insertions deletions binary"
 ARTIFACT = "ref path kind size modified_at media_type revision"
 ATTACHMENT = "ref size mime revision display_name created_at finalized"
 CHUNK = "ref offset data_base64 byte_length next_offset eof metadata"
-ACTIVITY, TEXT = "phase detail reset_timer", "text message_id"
+ACTIVITY = "phase detail reset_timer"
+TEXT = "text message_id"
 OUTCOME = (
     "status final_text error interrupted tool_calls input_tokens output_tokens cache_tokens compact_events elapsed_s"
 )
@@ -40,6 +41,7 @@ PAYLOADS = {
 
 
 def having(value, fields):
+    """Check that the value has at least these fields, whose names are separated by spaces, and give it back."""
     assert set(fields.split()) - value.keys() == set()
     return value
 
@@ -63,6 +65,8 @@ async def raw(world, daemon):
 
 @pytest.fixture
 def ask(raw):
+    """A function that calls a method, checks the fields of its result, and gives the result."""
+
     async def ask(method, fields, shape=having, /, **params):
         return shape(having(await raw.call(method, **params), "result")["result"], fields)
 
@@ -71,6 +75,8 @@ def ask(raw):
 
 @pytest.fixture
 def command(ask):
+    """Like `ask`, for a command, whose result also echoes its `command_id` and names its session."""
+
     async def command(method, fields, **params):
         result = await ask(method, f"command_id session {fields}", command_id=method, **params)
         assert result["command_id"] == method
@@ -167,8 +173,10 @@ async def test_files_and_git(world, ask, session):
 async def test_attachments(talk, ask, session):
     fields = "ref chunk_bytes chunk_base64_chars expires_at next_offset"
     begin = partial(ask, "attachments.begin", fields, exactly, session=session, size=len(PNG), mime="image/png")
-    ref, data = (await begin(display_name=""))["ref"], base64.b64encode(PNG).decode()
-    part, whole = {"expected_offset": 0, "data_base64": data}, {"expected_size": len(PNG), "expected_mime": "image/png"}
+    ref = (await begin(display_name=""))["ref"]
+    data = base64.b64encode(PNG).decode()
+    part = {"expected_offset": 0, "data_base64": data}
+    whole = {"expected_size": len(PNG), "expected_mime": "image/png"}
     await ask("attachments.append", "ref received_bytes next_offset", exactly, ref=ref, **part)
     await ask("attachments.finish", "ref size mime revision", exactly, ref=ref, **whole)
     found = await ask("attachments.stat", ATTACHMENT, exactly, ref=ref)
