@@ -135,9 +135,6 @@ class Store:
     def allow(self, project_id: str, tool: str, subject: str) -> None:
         self._writer.queue(project_table.allow(project_id, tool, subject))
 
-    async def fact(self, name: str) -> str:
-        return await self.select_value("SELECT value FROM facts WHERE name = ?", name) or ""
-
     # Receipts
 
     async def receipt(self, key: str) -> tuple[str, str] | None:
