@@ -13,6 +13,8 @@ from tests.harness.world import PATIENCE_S, wait_until
 
 @pytest.fixture
 def restart(world):
+    """Run a daemon, and give a function that ends it with a signal and starts another on a new port."""
+
     def restart(number):
         daemons[-1].send_signal(number)
         daemons[-1].wait(PATIENCE_S)
@@ -42,7 +44,8 @@ def editor(world, needs, ref):
 
 
 def test_another_clients_turn_is_shown_and_the_editors_waits_behind_it(world, other, ref, editor):
-    world.model.script(["theirs", hold := Hold()], Refuse(400, "not today"), "ours")
+    hold = Hold()
+    world.model.script(["theirs", hold], Refuse(400, "not today"), "ours")
     turn = other.call(wire.turns.SubmitTurn(ref, "from afar"))
     wait_until(lambda: editor.text() == "theirs")
     other.call(wire.turns.SteerTurn(ref, turn.turn_id, ", steered"))
@@ -54,7 +57,8 @@ def test_another_clients_turn_is_shown_and_the_editors_waits_behind_it(world, ot
     hold.released.set()
     assert editor.finish(prompt) == {"stopReason": "end_turn"}
     assert editor.text("user_message") == "from afar, steered"
-    assert ("not today" in editor.text(), editor.text().endswith("ours")) == (True, True)
+    assert "not today" in editor.text()
+    assert editor.text().endswith("ours")
 
 
 def test_a_model_that_another_client_chose_shows_in_the_menu(world, other, ref, editor):
@@ -67,28 +71,34 @@ def test_a_model_that_another_client_chose_shows_in_the_menu(world, other, ref, 
 def test_a_question_is_withdrawn_when_another_client_answers_and_a_late_answer_is_ignored(world, other, ref, editor):
     world.model.script(write("a.txt", "one"), write("b.txt", "two"))
     editor.in_session("set_mode", modeId="ask")
-    prompt, first = editor.begin("go"), editor.question()
+    prompt = editor.begin("go")
+    first = editor.question()
     turn_id = other.call(wire.sessions.GetSession(ref)).active_turn_id
     other.call(wire.turns.ResumeTurn(ref, turn_id, [events.Decision("allow_once")]))
     editor.wait_until_withdrawn(first)
     second = editor.question()
-    editor.answer(first, "allow_once"), editor.answer(second, "reject_once")
-    assert (editor.finish(prompt), list(world.files())) == ({"stopReason": "end_turn"}, ["a.txt"])
+    editor.answer(first, "allow_once")
+    editor.answer(second, "reject_once")
+    assert editor.finish(prompt) == {"stopReason": "end_turn"}
+    assert list(world.files()) == ["a.txt"]
 
 
 @pytest.mark.parametrize("method", ["load", "resume"])
 def test_a_turn_outlives_its_editor_and_the_next_is_asked_what_waits(world, needs, other, ref, method):
     world.model.script(write("a.txt", "one"), "done")
     with open_editor(world, needs, "--mode", "ask") as editor:
-        editor.load(ref.thread_id), editor.begin("go"), editor.question()
+        editor.load(ref.thread_id)
+        editor.begin("go")
+        editor.question()
     with open_editor(world, needs) as editor:
         editor.load(ref.thread_id, method)
         editor.answer(editor.question(), "allow_once")
         wait_until(lambda: editor.text() == "done")
-    assert ([each["status"] for each in editor.tool_calls()], list(world.files())) == (["completed"], ["a.txt"])
+    assert [each["status"] for each in editor.tool_calls()] == ["completed"]
+    assert list(world.files()) == ["a.txt"]
     lines = [each["line"] for each in editor.reports if "line" in each]
-    reply, question = (next(n for n, it in enumerate(lines) if word in it) for word in ("modes", "request_permission"))
-    assert reply < question
+    sent = "\n".join(lines)
+    assert sent.index("modes") < sent.index("request_permission")  # The reply, which lists the modes, comes first.
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
@@ -102,13 +112,16 @@ def test_a_prompt_and_its_question_ride_through_restarts(world, restart, editor,
     restart(number)
     editor.answer(question, "allow_once")
     assert editor.finish(prompt) == {"stopReason": "end_turn"}
-    assert (editor.text(), list(world.files())) == ("half an answer.", ["a.txt"])
+    assert editor.text() == "half an answer."
+    assert list(world.files()) == ["a.txt"]
 
 
 def test_a_session_that_another_client_closed_takes_the_next_prompt(world, other, ref, editor):
-    world.model.script(hold := Hold())
+    hold = Hold()
+    world.model.script(hold)
     prompt = editor.begin("go")
     wait_until(hold.reached.is_set)
     other.call(wire.sessions.CloseSession(ref, cancel_active=True))
     assert editor.finish(prompt) == {"stopReason": "cancelled"}
-    assert (editor.prompt("again"), editor.text()) == ("end_turn", "ok")
+    assert editor.prompt("again") == "end_turn"
+    assert editor.text() == "ok"

@@ -1,4 +1,4 @@
-"""With the official SDK's client."""
+"""`synapse mcp`, with the official SDK's client."""
 
 import os
 from contextlib import asynccontextmanager
@@ -14,6 +14,7 @@ from tests.harness.world import PROGRAMS
 @asynccontextmanager
 async def open_mcp(world, *options):
     async def use(name, **arguments):
+        """Call a tool, and return its result or else the text of its error."""
         result = await client.call_tool(f"synapse.run.{name}", arguments)
         return result.content[0].text if result.is_error else result.structured_content
 
@@ -43,7 +44,9 @@ async def test_runs_are_started_awaited_listed_and_cancelled(world, http, runs):
 
 async def test_a_credential_that_may_only_diagnose(world, talk):
     await talk.turn()
-    (file := world.root / "credential").write_text(await issue(talk.client, talk.ref.project_id, "run.read") + "\n")
+    secret = await issue(talk.client, talk.ref.project_id, "run.read")
+    file = world.root / "credential"
+    file.write_text(secret + "\n")
     async with open_mcp(world, "--token-file", str(file)) as use:
         assert (await use("events.list", runId=talk.turn_id))["found"]
         assert "answer" not in await use("await", runId=talk.turn_id)

@@ -1,3 +1,5 @@
+"""The chat, on a real terminal."""
+
 import os
 import signal
 import subprocess
@@ -11,7 +13,14 @@ from tests.harness.script import Hold, Refuse, shell, write
 from tests.harness.terminal import on_terminal
 from tests.harness.world import PATIENCE_S, wait_until
 
-BUSY = "Esc cancels"
+BUSY = "Esc cancels"  # The chat shows this while a run is going on.
+
+ESC = "\x1b"
+CTRL_D = "\x04"
+ALT_ENTER = "\x1b\r"
+UP = "\x1b[A"
+PASTE_START = "\x1b[200~"
+PASTE_END = "\x1b[201~"
 
 
 @pytest.fixture
@@ -28,6 +37,7 @@ def chat(world, running):
 
 
 def converse(chat, prompt, answer):
+    """Send a prompt, wait for the answer and for the run's end, and return all that is shown."""
     chat.type(prompt + "\r")
     return chat.see(answer, without=BUSY)
 
@@ -40,13 +50,14 @@ def latest_session(client, world):
 def test_with_no_daemon_it_hosts_one_and_repairs_a_test(world, sandbox):
     repair.prepare(world)
     with on_terminal(world) as chat:
-        chat.see("\n>")  # it takes a prompt before it has a daemon
+        chat.see("\n>")  # It takes a prompt before it has a daemon.
         converse(chat, repair.PROMPT, "1 file changed, +1 -1")
         shown = chat.see("scripted · workspace · context 110 tokens")
         assert shown.count("subtracted the percentage") == 1
         assert "● edit_file prices.py" in shown
-        assert [chat.colour_of(each) for each in ("-    return price", "+    return price")] == ["red", "green"]
-        chat.type("\x04")
+        assert chat.colour_of("-    return price") == "red"
+        assert chat.colour_of("+    return price") == "green"
+        chat.type(CTRL_D)
         chat.see("To come back: synapse --session")
         assert chat.process.wait(PATIENCE_S) == 0
     assert world.state.lease_holder() is None
@@ -55,7 +66,8 @@ def test_with_no_daemon_it_hosts_one_and_repairs_a_test(world, sandbox):
 def test_markdown_shows_as_it_streams_and_reaches_the_scrollback_once(world, chat):
     lines = [f"value_{number:03} = {number}" for number in range(100)]
     code = "```python\ndef first(): pass\n" + "\n".join(lines)
-    world.model.script(["A **List<T>** [here](http://x.test).\n\n", code, hold := Hold(), "\n```\n\n- done"])
+    hold = Hold()
+    world.model.script(["A **List<T>** [here](http://x.test).\n\n", code, hold, "\n```\n\n- done"])
     chat.type("go\r")
     chat.see("A List<T> here (http://x.test).", lines[-1], BUSY)
     hold.released.set()
@@ -69,13 +81,14 @@ def test_a_command_shows_its_output_while_it_runs_and_esc_cancels(world, chat):
     converse(chat, "/mode full", "scripted · full")
     chat.type("go\r")
     chat.see("│ step-2", BUSY)
-    chat.type("\x1b")
+    chat.type(ESC)
     chat.see("Cancelled.", without=BUSY)
     converse(chat, "again", "\nok\n")
 
 
 def test_typing_during_a_turn_steers_it(world, chat):
-    world.model.script(["Looking.", hold := Hold()], "Steered.")
+    hold = Hold()
+    world.model.script(["Looking.", hold], "Steered.")
     chat.type("go\r")
     chat.see("Looking.")
     chat.type("use tabs\r")
@@ -91,7 +104,8 @@ def test_escape_sequences_from_the_model_or_a_command_never_reach_the_terminal(w
     world.model.script([f"{title} &#x202e; `{title}`", shell(r"printf '\033]0;taken\007\302\233'")], "Done.")
     converse(chat, "/mode full", "scripted · full")
     assert r"\x1b]0;taken\x07" in converse(chat, "go", "Done.")
-    assert not [each for each in ("\x1b]", "\x07", "\u202e", "\x9b") if each.encode() in chat.screen]
+    for unsafe in ("\x1b]", "\x07", "\u202e", "\x9b"):
+        assert unsafe.encode() not in chat.written
 
 
 def test_a_narrow_window_with_no_colour_keeps_every_wide_character(world, running):
@@ -105,10 +119,10 @@ def test_a_narrow_window_with_no_colour_keeps_every_wide_character(world, runnin
 
 def test_several_lines_a_paste_and_history(world, chat):
     world.model.script("First.", "Second.")
-    converse(chat, "one\x1b\rtwo\\\r\x1b[200~three\r/new\x1b[201~", "First.")
+    converse(chat, f"one{ALT_ENTER}two\\\r{PASTE_START}three\r/new{PASTE_END}", "First.")
     with on_terminal(world) as later:
         later.see("· workspace")
-        later.type("\x1b[A")
+        later.type(UP)
         later.see("> one")
         converse(later, "", "Second.")
     assert [each.texts("user") for each in world.model.requests] == [["one\ntwo\nthree\n/new"]] * 2
@@ -150,7 +164,8 @@ def test_model_fork_new_and_sessions(world, chat):
         first = latest_session(client, world).thread_id[:8]
     converse(chat, "/fork", "Earlier turns")
     shown = converse(chat, "in the fork", "Answer 4.")
-    assert (shown.count("Answer 0."), shown.count("Answer 1.")) == (1, 2)
+    assert shown.count("Answer 0.") == 1
+    assert shown.count("Answer 1.") == 2  # Entering the fork showed the last three runs again.
     converse(chat, "/new", "This is a new session.")
     converse(chat, "afresh", "Answer 5.")
     converse(chat, "/sessions", f"{first}  prompt 0")
@@ -188,15 +203,17 @@ def test_it_shows_what_other_clients_do_and_rides_through_a_restart(world, runni
     running.wait()
     with world.daemon_process():
         shown = chat.see("The daemon was restarted", "The rest.", without=BUSY)
-        assert (shown.count("Hello."), shown.count("Half")) == (1, 1)
+        assert shown.count("Hello.") == 1
+        assert shown.count("Half") == 1
         converse(chat, "still there?", "\nok\n")
 
 
 def test_leaving_lets_the_turn_go_on_and_continue_picks_it_up(world, chat):
-    world.model.script(["Begun,", hold := Hold(), " and ended."])
+    hold = Hold()
+    world.model.script(["Begun,", hold, " and ended."])
     chat.type("go\r")
     chat.see("Begun,")
-    chat.type("\x04")
+    chat.type(CTRL_D)
     chat.see("The turn goes on in the daemon.")
     assert chat.process.wait(PATIENCE_S) == 0
     with on_terminal(world, "--continue", "-w", world.work) as later:
@@ -212,20 +229,23 @@ def test_a_session_that_is_deleted_elsewhere_gives_way_to_a_new_one(world, chat)
         client.call(wire.sessions.DeleteSession(latest_session(client, world)))
     chat.see("closed elsewhere", "· workspace")
     chat.type("anew\r")
-    assert wait_until(lambda: world.model.requests[1:])[0].texts("user") == ["anew"]
+    wait_until(lambda: len(world.model.requests) > 1)
+    assert world.model.requests[1].texts("user") == ["anew"]
 
 
 @pytest.mark.parametrize(("arguments", "cause"), [(["--what"], "No such option"), (["-c"], "no session to continue")])
 def test_a_mistake_in_usage_ends_it_and_gives_the_terminal_back(world, arguments, cause):
     with on_terminal(world, *arguments, columns=300) as chat:
         chat.see(cause, without="connecting")
-        assert (chat.process.wait(PATIENCE_S), chat.echoes) == (2, True)
+        assert chat.process.wait(PATIENCE_S) == 2
+        assert chat.echoes
 
 
 def test_sigterm_gives_the_terminal_back(chat):
     assert not chat.echoes
     chat.process.terminate()
-    assert (chat.process.wait(PATIENCE_S), chat.echoes) == (-signal.SIGTERM, True)
+    assert chat.process.wait(PATIENCE_S) == -signal.SIGTERM
+    assert chat.echoes
 
 
 def test_the_prompt_waits_for_no_import_that_it_can_do_without():
@@ -236,7 +256,8 @@ def test_the_prompt_waits_for_no_import_that_it_can_do_without():
 
 def test_it_needs_a_terminal(world):
     done = world.synapse()
-    assert (done.returncode, "synapse run" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert "synapse run" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -244,6 +265,7 @@ def test_it_needs_a_terminal(world):
     [("", "doctor"), ("--con", "--continue"), ("--mode re", "read-only"), ("run --wo", "--workspace")],
 )
 def test_the_shell_completes_commands_and_options(world, line, offered):
-    asking = {"_SYNAPSE_COMPLETE": "bash_complete", "COMP_WORDS": f"synapse {line}"}
-    done = world.synapse(env=os.environ | asking | {"COMP_CWORD": str(line.count(" ") + 1)})
+    last_word = line.count(" ") + 1
+    asking = {"_SYNAPSE_COMPLETE": "bash_complete", "COMP_WORDS": f"synapse {line}", "COMP_CWORD": str(last_word)}
+    done = world.synapse(env=os.environ | asking)
     assert f"plain,{offered}" in done.stdout.split()

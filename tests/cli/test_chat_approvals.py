@@ -1,3 +1,5 @@
+"""Answering approvals in the chat, where a letter may be an answer or a part of some text."""
+
 import pytest
 
 from synapse.cli.chat.guard import QUIET_AFTER_S, QUIET_BEFORE_S, AnswerGuard
@@ -38,7 +40,8 @@ def test_tab_declines_with_a_message(world, chat):
 
 
 def test_typed_text_steers_and_never_answers(world, chat):
-    world.model.script(["Looking.", hold := Hold(), write("a.txt", "text\n")], "Done.")
+    hold = Hold()
+    world.model.script(["Looking.", hold, write("a.txt", "text\n")], "Done.")
     chat.type("go\r")
     chat.see("Looking.")
     chat.type("y")
@@ -74,7 +77,8 @@ def test_a_key_counts_only_for_the_question_that_was_in_view_and_between_two_pau
     guard.show(first)
     assert not guard.is_ready("")
     now += QUIET_BEFORE_S * 2
-    assert (guard.is_ready(""), guard.is_ready("text")) == (True, False)
+    assert guard.is_ready("")
+    assert not guard.is_ready("text")
     guard.press("y")
     assert guard.take_answer("y") is None
     guard.show(second)

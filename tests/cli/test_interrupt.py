@@ -46,13 +46,17 @@ def interrupting_at(world, module, in_finalizer=False):
 @pytest.mark.parametrize("module", ["signal", "click", "trio", "synapse.runtime.daemon.root"])
 def test_it_exits_130_and_prints_nothing(world, module):
     done = world.synapse("sessions", env=os.environ | interrupting_at(world, module))
-    assert (done.returncode, done.stdout, done.stderr) == (130, "", "")
+    assert done.returncode == 130
+    assert done.stdout == ""
+    assert done.stderr == ""
 
 
 def test_also_where_python_cannot_raise(world):
     """Importing runs many finalizers. Python prints the traceback of an exception in one, and then goes on."""
     done = world.synapse("sessions", env=os.environ | interrupting_at(world, "trio", in_finalizer=True))
-    assert (done.returncode, done.stdout, done.stderr) == (130, "", "")
+    assert done.returncode == 130
+    assert done.stdout == ""
+    assert done.stderr == ""
 
 
 def test_the_chat_gives_the_terminal_back(world):

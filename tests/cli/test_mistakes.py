@@ -49,14 +49,16 @@ MISTAKES = [
 
 @pytest.fixture
 def complaint(world, monkeypatch):
-    """In this process, which spares each case the start of an interpreter."""
+    """Run a command that must fail, and return its stderr. It runs in this process, which is much quicker."""
     monkeypatch.chdir(world.work)
     monkeypatch.setattr("synapse.cli.host.tune_process", lambda: None)
     monkeypatch.setattr("synapse.cli.commands.run._read_input", bytes)
 
     def run(command):
         done = CliRunner().invoke(synapse, shlex.split(command), catch_exceptions=False)
-        assert (done.exit_code in (1, 2), done.stdout, "sk-pasted" in done.stderr) == (True, "", False)
+        assert done.exit_code in (1, 2)
+        assert done.stdout == ""
+        assert "sk-pasted" not in done.stderr
         return done.stderr
 
     return run

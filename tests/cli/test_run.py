@@ -1,3 +1,5 @@
+"""`synapse run`, as a real process."""
+
 import json
 import os
 import signal
@@ -12,7 +14,8 @@ def test_it_repairs_a_failing_test_and_continues_after_a_restart(world, sandbox)
     repair.prepare(world)
     with world.daemon_process():
         done = world.synapse("run", repair.PROMPT)
-    assert (done.returncode, done.stdout) == (0, repair.ANSWER + "\n")
+    assert done.returncode == 0
+    assert done.stdout == repair.ANSWER + "\n"
     assert "• edit_file prices.py" in done.stderr
     assert world.git("status", "--porcelain") == " M prices.py\n"
     assert world.synapse("run", "--continue", "thanks").stdout == "ok\n"
@@ -24,7 +27,8 @@ def test_piped_input_joins_the_prompt_and_json_gives_the_events(world):
     done = world.synapse("run", "--json", "explain", input="a log\0")
     assert world.model.requests[0].texts("user") == ["explain\n\na log\ufffd"]
     kinds = [json.loads(line)["kind"] for line in done.stdout.splitlines()]
-    assert (kinds[0], kinds[-1]) == ("activity_started", "turn_completed")
+    assert kinds[0] == "activity_started"
+    assert kinds[-1] == "turn_completed"
 
 
 def test_a_failed_turn_exits_1_and_a_mistake_2(world):
@@ -37,7 +41,9 @@ def test_a_failed_turn_exits_1_and_a_mistake_2(world):
             (["--model", "what", "hi"], 2, "Unknown model"),
         ]:
             done = world.synapse("run", *arguments)
-            assert (done.returncode, done.stdout, cause in done.stderr) == (status, "", True)
+            assert done.returncode == status
+            assert done.stdout == ""
+            assert cause in done.stderr
 
 
 def test_with_no_model_it_says_how_to_set_one(world):
@@ -45,7 +51,8 @@ def test_with_no_model_it_says_how_to_set_one(world):
     with world.daemon_process():
         done = world.synapse("run", "hi")
     assert done.returncode == 2
-    assert all(way in done.stderr for way in ("OPENAI_API_KEY", "OPENAI_BASE_URL", str(world.config)))
+    for way in ("OPENAI_API_KEY", "OPENAI_BASE_URL", str(world.config)):
+        assert way in done.stderr
 
 
 def test_commands_see_the_callers_path(world, monkeypatch):
@@ -65,7 +72,8 @@ def test_with_no_terminal_approvals_are_declined_and_the_model_is_told(world):
 
 
 def test_a_terminal_shows_text_live_disarms_it_and_asks(world):
-    world.model.script(["early \x1b[2J", hold := Hold(), shell("touch yes"), shell("touch no")])
+    hold = Hold()
+    world.model.script(["early \x1b[2J", hold, shell("touch yes"), shell("touch no")])
     with on_terminal(world, "run", "--mode", "ask", "go") as terminal:
         terminal.expect("early \\x1b[2J")
         hold.released.set()
@@ -80,7 +88,9 @@ def test_a_terminal_shows_text_live_disarms_it_and_asks(world):
 
 
 def test_ctrl_c_cancels_only_its_own_run_and_a_host_waits_for_the_others(world):
-    world.model.script(first := Hold(), [second := Hold(), "done"])
+    first = Hold()
+    second = Hold()
+    world.model.script(first, [second, "done"])
     with world.process("synapse", "run", "one") as host:
         assert first.reached.wait(PATIENCE_S)
         with world.process("synapse", "run", "two") as guest:
@@ -89,18 +99,23 @@ def test_ctrl_c_cancels_only_its_own_run_and_a_host_waits_for_the_others(world):
             assert any("waits for 1 other run" in line for line in host.stderr)
             second.released.set()
             assert guest.communicate(timeout=PATIENCE_S)[0] == "done\n"
-            assert (host.wait(PATIENCE_S), guest.returncode) == (130, 0)
+            assert host.wait(PATIENCE_S) == 130
+            assert guest.returncode == 0
 
 
 def test_when_its_host_dies_a_command_takes_over(world):
-    world.model.script(first := Hold(), ["half", second := Hold()])
+    first = Hold()
+    second = Hold()
+    world.model.script(first, ["half", second])
     with world.process("synapse", "run", "one") as host:
         assert first.reached.wait(PATIENCE_S)
         with world.process("synapse", "run", "--json", "two") as guest:
             assert second.reached.wait(PATIENCE_S)
             host.kill()
-            ending = json.loads(guest.communicate(timeout=PATIENCE_S)[0].splitlines()[-1])
-    assert (guest.returncode, ending["payload"]["final_text"].endswith("ok")) == (0, True)
+            stdout, _ = guest.communicate(timeout=PATIENCE_S)
+    ending = json.loads(stdout.splitlines()[-1])
+    assert guest.returncode == 0
+    assert ending["payload"]["final_text"].endswith("ok")
     assert [request.texts("user")[0] for request in world.model.requests] == ["one", "two", "two"]
 
 
@@ -118,11 +133,13 @@ def test_a_callers_address_is_never_silently_replaced_by_the_daemons(world, monk
     with world.daemon_process():
         monkeypatch.setenv("OPENAI_BASE_URL", world.model.url)
         done = world.synapse("run", "--model", "openai:local", "private code")
-    assert (done.returncode, "OPENAI_" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert "OPENAI_" in done.stderr
 
 
 def test_a_hosts_mode_is_not_that_of_its_guests(world):
-    world.model.script(hold := Hold(), shell("touch ~/x"))
+    hold = Hold()
+    world.model.script(hold, shell("touch ~/x"))
     with world.process("synapse", "run", "one", env=os.environ | {"SYNAPSE_MODE": "full"}):
         assert hold.reached.wait(PATIENCE_S)
         assert world.synapse("run", "two").returncode == 0

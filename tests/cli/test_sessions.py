@@ -1,3 +1,5 @@
+"""`synapse sessions`."""
+
 import json
 
 from tests.harness.script import call

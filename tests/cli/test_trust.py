@@ -1,8 +1,11 @@
+"""`synapse trust`."""
+
 from tests.harness.script import shell
 
 
 def test_project_settings_are_ignored_until_trusted_and_again_after_a_change(world, sandbox):
     def reaches_outside():
+        """Tell whether a run can write outside the workspace. The user must be warned exactly when it cannot."""
         world.model.script(shell("touch ~/x"), "done")
         warned = "until you run `synapse trust`: mode" in world.synapse("run", "go").stderr
         reached = (world.home / "x").exists()

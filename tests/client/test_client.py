@@ -1,3 +1,7 @@
+"""The Python client, against a real daemon."""
+
+import socket
+
 import pytest
 import trio
 
@@ -7,11 +11,13 @@ from tests.harness.talk import open_talk, refused
 
 
 async def test_run_gives_one_turns_events_through_its_ending(talk):
-    await talk.begin([hold := Hold(), "first"], "second")
+    hold = Hold()
+    await talk.begin([hold, "first"], "second")
     async with talk.client.run(wire.turns.SubmitTurn(talk.ref, "next", queue=True)) as turn:
         hold.released.set()
         found = [event.decode() async for event in turn]
-    assert (type(found[0]), found[-1].final_text) == (events.TurnQueued, "second")
+    assert isinstance(found[0], events.TurnQueued)
+    assert found[-1].final_text == "second"
 
 
 async def test_a_watch_that_is_read_late_misses_nothing(talk, monkeypatch):
@@ -23,10 +29,11 @@ async def test_a_watch_that_is_read_late_misses_nothing(talk, monkeypatch):
 
 
 async def test_more_calls_than_the_wire_takes_at_once_wait_their_turn(talk):
+    views = []
+
     async def get():
         views.append(await talk.view())
 
-    views = []
     async with trio.open_nursery() as nursery:
         for _ in range(200):
             nursery.start_soon(get)
@@ -44,12 +51,20 @@ async def test_each_way_to_fail_has_its_own_error(world):
             await talk.until(events.Ending)
 
 
+async def test_a_server_that_never_answers_is_named_as_that(autojump_clock):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"ws://127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(NoDaemon, match=f"{url}: no answer"):
+            await connect(url=url, token="any").__aenter__()
+
+
 def test_the_blocking_form(world):
     world.model.script(["Hel", "lo"])
     with world.daemon_process(), connect_blocking() as client:
         session = client.new_session(world.work)
         with client.run(wire.turns.SubmitTurn(session, "hi")) as turn:
-            assert [event.decode() for event in turn][-1].final_text == "Hello"
+            payloads = [event.decode() for event in turn]
+        assert payloads[-1].final_text == "Hello"
         with refused("no_active_turn"):
             client.call(wire.turns.CancelTurn(session, "gone"))
     with pytest.raises(NoDaemon), connect_blocking():

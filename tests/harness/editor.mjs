@@ -1,5 +1,18 @@
 // An editor made of the official TypeScript ACP client. editor.py steers it, with one JSON object a line each way.
 // Usage: node editor.mjs NODE_MODULES COMMAND...
+//
+// Orders, on stdin:
+//   {id, method, params}    send a request
+//   {method, params}        send a notification
+//   {withdraw: id}          withdraw a request
+//   {question, outcome}     answer the permission request with that number
+//
+// Reports, on stdout:
+//   {id, result}, {id, error}    the reply to a request
+//   {sessionId, update}          a session update
+//   {question, ...params}        a permission request, numbered from 0
+//   {withdrawn: question}        the agent withdrew that request
+//   {line}                       each line exactly as the agent wrote it
 
 import { spawn } from "node:child_process";
 import { createRequire } from "node:module";
@@ -8,15 +21,17 @@ import { Readable, Writable } from "node:stream";
 import { pathToFileURL } from "node:url";
 
 const [modules, program, ...args] = process.argv.slice(2);
-const acp = await import(pathToFileURL(createRequire(`${modules}/`).resolve("@agentclientprotocol/sdk")));
+const sdkPath = createRequire(`${modules}/`).resolve("@agentclientprotocol/sdk");
+const acp = await import(pathToFileURL(sdkPath));
 const report = (value) => console.log(JSON.stringify(value));
 
 const agent = spawn(program, args, { stdio: ["pipe", "pipe", "inherit"] });
+// Exit with the agent's status, once every report has been written.
 agent.on("close", (status) => process.stdout.write("", () => process.exit(status ?? 1)));
 const [forClient, forChecking] = Readable.toWeb(agent.stdout).tee();
 createInterface({ input: Readable.fromWeb(forChecking) }).on("line", (line) => report({ line }));
 
-const answers = [];
+const answers = []; // For each permission request, the function that answers it.
 const connection = acp
   .client({ name: "test editor" })
   .onNotification("session/update", ({ params }) => report(params))

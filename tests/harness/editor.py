@@ -19,15 +19,22 @@ SDK = "@agentclientprotocol/sdk"
 
 
 class Refusal(Exception):
+    """The agent answered a request with an error."""
+
     def __init__(self, code, message):
         super().__init__(message)
         self.code = code
 
 
 class Editor:
+    """Sends orders to editor.mjs, and collects what it reports. That file lists the forms of both."""
+
     def __init__(self, process, cwd):
-        self._process, self._cwd = process, str(cwd)
-        self.reports, self.methods, self.session_id = [], [], None
+        self._process = process
+        self._cwd = str(cwd)
+        self.session_id = None
+        self.reports = []
+        self.methods = []  # The method of each request so far. Their ids count from 1.
         self.reader = threading.Thread(target=self._read)
         self.reader.start()
         self._questions_taken = 0
@@ -43,7 +50,7 @@ class Editor:
         return wait_until(lambda: next((each for each in self.reports if each.get(key) == value), None))
 
     def start(self, method, **params):
-        """Send a request, and give the id for `finish`."""
+        """Send a request, and return the id for `finish`."""
         self.methods.append(method)
         self._send(id=len(self.methods), method=method, params=params)
         return len(self.methods)
@@ -73,7 +80,7 @@ class Editor:
         return self.in_session(method, cwd=self._cwd, mcpServers=[])
 
     def begin(self, *blocks):
-        """Send a prompt of strings and content blocks, and give the id for `finish`."""
+        """Send a prompt of strings and content blocks, and return the id for `finish`."""
         prompt = [{"type": "text", "text": each} if isinstance(each, str) else each for each in blocks]
         return self.start("session/prompt", sessionId=self.session_id, prompt=prompt)
 
@@ -85,8 +92,9 @@ class Editor:
 
     def question(self):
         """Wait for the next permission request."""
+        number = self._questions_taken
         self._questions_taken += 1
-        return self._wait_for("question", self._questions_taken - 1)
+        return self._wait_for("question", number)
 
     def answer(self, question, kind):
         [option] = (each["optionId"] for each in question["options"] if each["kind"] == kind)
@@ -106,25 +114,26 @@ class Editor:
         return "".join(update["content"]["text"] for update in self.updates(f"{kind}_chunk"))
 
     def tool_calls(self):
-        """As the editor shows them now."""
+        """Return the tool calls as the editor shows them now. Each must have been announced exactly once."""
         calls = {}
         for update in self.updates("tool_call", "tool_call_update"):
-            assert (update["sessionUpdate"] == "tool_call") == (update["toolCallId"] not in calls), update
+            is_announcement = update["sessionUpdate"] == "tool_call"
+            is_new = update["toolCallId"] not in calls
+            assert is_announcement == is_new, update
             calls.setdefault(update["toolCallId"], {}).update(update)
         return list(calls.values())
 
 
 @contextmanager
 def open_editor(world, needs, *arguments):
-    """An initialised editor. On leaving, the command must end cleanly, having printed nothing but stable ACP."""
-    folders = (Path(each).parent for each in os.get_exec_path())
-    modules = next((each for each in folders if (each / SDK).is_dir()), None) or needs(SDK)
+    """Start an initialised editor. On leaving, the command must end cleanly, having printed nothing but stable ACP."""
+    modules = _find_node_modules(needs)
     command = [needs("node"), Path(__file__).with_suffix(".mjs"), modules, PROGRAMS / "synapse", "acp", *arguments]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, cwd=world.work, encoding="utf-8", start_new_session=True, **pipes) as process:
         editor = Editor(process, world.work)
         try:
-            editor.agent = editor.call("initialize", protocolVersion=1)
+            editor.call("initialize", protocolVersion=1)
             yield editor
             process.stdin.close()
             process.wait(PATIENCE_S)
@@ -132,13 +141,25 @@ def open_editor(world, needs, *arguments):
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             editor.reader.join()
-            print(errors := process.stderr.read())
-    assert (process.returncode, "Traceback" in errors) == (0, False), errors
-    _check_against_schema(editor, json.loads((modules / SDK / "schema/v1/schema.json").read_bytes())["$defs"])
+            errors = process.stderr.read()
+            print(errors)
+    assert process.returncode == 0, errors
+    assert "Traceback" not in errors
+    schema = json.loads((modules / SDK / "schema/v1/schema.json").read_bytes())
+    _check_against_schema(editor, schema["$defs"])
+
+
+def _find_node_modules(needs):
+    """Find the `node_modules` that holds the SDK, by way of its `.bin` folder on PATH."""
+    for folder in os.get_exec_path():
+        modules = Path(folder).parent
+        if (modules / SDK).is_dir():
+            return modules
+    return needs(SDK)  # It is no program either, so this skips or fails the test.
 
 
 def _check_against_schema(editor, definitions):
-    """The client forgives much: it drops what it cannot read."""
+    """Validate all that the agent sent. The client alone would not notice much, since it drops what it cannot read."""
 
     def check(value, method, *, is_reply):
         [name] = (
@@ -149,7 +170,9 @@ def _check_against_schema(editor, definitions):
         jsonschema.Draft202012Validator({"$ref": f"#/$defs/{name}", "$defs": definitions}).validate(value)
 
     for report in editor.reports:
-        if "line" in report and "method" in (message := json.loads(report["line"])):
-            check(message["params"], message["method"], is_reply=False)
+        if "line" in report:
+            message = json.loads(report["line"])
+            if "method" in message:
+                check(message["params"], message["method"], is_reply=False)
         elif "result" in report:
             check(report["result"], editor.methods[report["id"] - 1], is_reply=True)
