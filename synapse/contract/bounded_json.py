@@ -1,4 +1,7 @@
-"""JSON within the wire's bounds. msgspec accepts duplicate keys, so this builds on the standard parser."""
+"""Parses JSON within the wire's bounds.
+
+msgspec accepts an object that repeats a key, so this builds on the standard library's parser instead.
+"""
 
 import json
 import sys
@@ -10,42 +13,50 @@ MAX_INTEGER = 2**63 - 1
 
 
 def parse(text: str) -> Any:
-    """Raises ValueError, naming the broken bound."""
+    """Parse JSON, or raise a `ValueError` that names the broken bound."""
     try:
         value = _DECODER.decode(text)
     except RecursionError:
         raise ValueError(f"nested deeper than {MAX_DEPTH}") from None
-    _check(value, 1)
+    _check_bounds(value, depth=1)
     return value
 
 
-def _check(value: Any, depth: int) -> None:
+def _check_bounds(value: Any, depth: int) -> None:
     if isinstance(value, str):
         if not value.isascii():
-            try:
-                value.encode()
-            except UnicodeEncodeError:
-                raise ValueError("a string holds a lone surrogate") from None
+            _check_encodable(value)
     elif isinstance(value, list | dict):
         if depth > MAX_DEPTH:
             raise ValueError(f"nested deeper than {MAX_DEPTH}")
         if len(value) > MAX_ITEMS:
             raise ValueError(f"more than {MAX_ITEMS} items in an array or object")
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            _check(item, depth + 1)
-    elif value is not None and abs(value) > (MAX_INTEGER if isinstance(value, int) else sys.float_info.max):
-        raise ValueError("a number is out of range")
+        items = (*value.keys(), *value.values()) if isinstance(value, dict) else value
+        for item in items:
+            _check_bounds(item, depth + 1)
+    elif value is not None:
+        largest = MAX_INTEGER if isinstance(value, int) else sys.float_info.max
+        if abs(value) > largest:
+            raise ValueError("a number is out of range")
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
+def _check_encodable(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("a string holds a lone surrogate") from None
+
+
+def _object_with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) < len(pairs):
         raise ValueError("an object repeats a key")
-    return found
+    return result
 
 
-def _constant(name: str) -> NoReturn:
+def _refuse_constant(name: str) -> NoReturn:
+    """Refuse `NaN` and `Infinity`, which the standard parser would accept."""
     raise ValueError(f"{name} is not JSON")
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
+_DECODER = json.JSONDecoder(object_pairs_hook=_object_with_unique_keys, parse_constant=_refuse_constant)

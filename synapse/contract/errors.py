@@ -1,4 +1,4 @@
-"""The errors that cross a layer."""
+"""The errors that cross a layer. Each layer translates foreign errors into these at its edge."""
 
 from typing import Literal
 
@@ -18,7 +18,7 @@ class ServiceError(SynapseError):
 
 
 class InvalidParams(ServiceError, ValueError):
-    """A request that the daemon would refuse, found as it is built."""
+    """A request's parameters are out of bounds. A client finds this as it builds the request."""
 
     def __init__(self, message: str) -> None:
         super().__init__("invalid_params", message)
@@ -39,7 +39,7 @@ class StoreError(ServiceError):
 
 
 class Outage(StoreError):
-    """A cluster's database is out of reach for now. A command may have happened, so repeat it with its id."""
+    """A cluster's database is out of reach for now. A command may have taken effect, so repeat it with the same id."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
@@ -57,20 +57,27 @@ class NetworkError(SynapseError):
     """An outgoing request got no whole answer."""
 
 
-# What may help: waiting, a request of fewer tokens or of fewer bytes, or one without its images or its reasoning state.
-Remedy = Literal["wait", "shorten", "lighten", "images", "reasoning"]
+# What may make a failed model call work.
+Remedy = Literal[
+    "wait",  # Try the same request later.
+    "shorten",  # Send fewer tokens.
+    "lighten",  # Send fewer bytes.
+    "images",  # Leave out the images.
+    "reasoning",  # Leave out the reasoning state of earlier replies.
+]
 
 
 class ModelError(SynapseError):
-    """A model call failed."""
+    """A model call failed. `retry_after` is how many seconds the provider asks us to wait."""
 
     def __init__(self, message: str, remedy: Remedy | None = None, retry_after: float | None = None) -> None:
         super().__init__(message)
-        self.remedy, self.retry_after = remedy, retry_after
+        self.remedy = remedy
+        self.retry_after = retry_after
 
 
 class RunStopped(SynapseError):
-    """A budget was reached, or a stage failed."""
+    """A run cannot go on, because it reached its budget or one of its stages failed."""
 
     def __init__(self, reason: Reason, message: str) -> None:
         super().__init__(message)

@@ -1,9 +1,10 @@
-"""The kinds of picture that a session can hold."""
+"""The kinds of picture that a session can hold, and how to recognise them."""
 
 import re
 
 MAX_IMAGE_BYTES = 4_000_000
 
+# Each media type has a regular expression for the first bytes of its files.
 SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -14,4 +15,8 @@ SIGNATURES = {
 
 
 def image_type(content: bytes) -> str | None:
-    return next((mime for mime, start in SIGNATURES.items() if re.match(start, content, re.DOTALL)), None)
+    """The media type of a picture, or None if the content is no picture that we know."""
+    for mime, signature in SIGNATURES.items():
+        if re.match(signature, content, re.DOTALL):
+            return mime
+    return None

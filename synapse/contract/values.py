@@ -1,4 +1,4 @@
-"""Ids, times and bounded text, spelled one way everywhere."""
+"""Ids, times and bounded text, each made in one way everywhere."""
 
 import operator
 import secrets
@@ -17,6 +17,7 @@ def new_id() -> str:
 
 
 def is_id(text: str) -> bool:
+    """Whether `new_id` could have made this text."""
     return len(text) == 32 and not text.strip("0123456789abcdef")
 
 
@@ -25,11 +26,12 @@ def now_us() -> int:
 
 
 def today() -> str:
-    """In the machine's own zone."""
+    """Today's date, in the machine's own time zone."""
     return time.strftime("%Y-%m-%d")
 
 
 def iso(microseconds: int) -> str:
+    """A time from `now_us` in ISO 8601 form, in UTC."""
     return (_EPOCH + timedelta(microseconds=microseconds)).isoformat(timespec="microseconds")
 
 
@@ -38,18 +40,26 @@ def json_size(value: object) -> int:
 
 
 def clip(text: str, characters: int) -> str:
+    """Shorten a text to at most this many characters, of which the last is then an ellipsis."""
     return text if len(text) <= characters else text[: characters - 1] + "…"
 
 
 def clip_bytes(text: str, size: int) -> str:
+    """Shorten a text to at most this many bytes of UTF-8, without splitting a character."""
     encoded = text.encode()
-    return text if len(encoded) <= size else encoded[: size - 3].decode(errors="ignore") + "…"
+    if len(encoded) <= size:
+        return text
+    return encoded[: size - 3].decode(errors="ignore") + "…"  # The ellipsis takes three bytes.
 
 
 def one_line(text: str, characters: int) -> str:
-    return clip(" ".join(text[: characters * 4].replace("\0", " ").split()), characters)
+    """Make a short line of any text, with each run of white space as one space."""
+    start = text[: characters * 4]  # This bounds the work for a huge text, and leaves room for white space.
+    words = start.replace("\0", " ").split()
+    return clip(" ".join(words), characters)
 
 
 def common_length(first: Sequence[object], second: Sequence[object]) -> int:
-    """Of the start that they share."""
-    return sum(takewhile(bool, map(operator.eq, first, second)))
+    """The length of the start that two sequences share."""
+    matches = map(operator.eq, first, second)
+    return len(list(takewhile(bool, matches)))  # This runs no Python code for each item, as the texts can be long.

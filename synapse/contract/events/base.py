@@ -8,21 +8,29 @@ Actor = Literal["user", "api_app", "agent", "scheduler", "system"]
 
 
 class Payload(Struct):
+    """The content of an event. Each subclass that sets `kind` is one kind of event."""
+
     kind: ClassVar[str]
-    by: ClassVar[Actor] = "agent"  # unless the log says who
+    by: ClassVar[Actor] = "agent"  # This is who causes such an event, unless the log names someone else.
 
 
 class Fragment(Payload):
-    """Fragments of one stream merge while they wait, and are pruned once the whole is stored."""
+    """A piece of a text that is still growing.
+
+    Fragments of one stream merge while they wait to be written, and are pruned once the whole text is stored.
+    """
 
     text: str
 
     @property
     def stream(self) -> str:
+        """A key that all the fragments of one text share."""
         raise NotImplementedError
 
 
 class Image(Struct, frozen=True):
+    """A picture in a message. Its content is stored as an attachment of the session."""
+
     attachment_id: str
     name: str
     mime: str
@@ -30,7 +38,7 @@ class Image(Struct, frozen=True):
 
 
 class Notice(Payload):
-    """Something the user should know, such as an ignored setting."""
+    """The user should know this, for example that a setting is ignored."""
 
     kind = "notice"
     by = "system"

@@ -1,4 +1,4 @@
-"""Events of a run's life: its start, its stages and its ending."""
+"""The events of a run's life: its start, its stages and its ending."""
 
 from typing import ClassVar, Literal
 
@@ -19,7 +19,7 @@ Reason = Literal[
 
 
 class ActivityStarted(Payload):
-    """A turn began to run. Clients take it as the turn's start, so only `turn_queued` or a notice comes earlier."""
+    """The run began. Clients take this as its start, so only `turn_queued` or a notice comes earlier."""
 
     kind = "activity_started"
     by = "system"
@@ -29,7 +29,7 @@ class ActivityStarted(Payload):
 
 
 class ActivityStopped(Payload):
-    """The turn is about to end."""
+    """The run is about to end."""
 
     kind = "activity_stopped"
     by = "system"
@@ -39,7 +39,7 @@ class ActivityStopped(Payload):
 
 
 class TurnQueued(Payload):
-    """A prompt waits behind another turn."""
+    """A prompt waits behind another run."""
 
     kind = "turn_queued"
     text: str
@@ -47,7 +47,7 @@ class TurnQueued(Payload):
 
 
 class UserMessage(Payload):
-    """The turn's prompt or, with `steering`, a message that the model sees at its next call."""
+    """This is the run's prompt or, with `steering`, a message that the model sees at its next call."""
 
     kind = "user_message"
     text: str
@@ -56,7 +56,7 @@ class UserMessage(Payload):
 
 
 class StageStarted(Payload):
-    """Only a run with a set-up or a check has these."""
+    """A stage began. Only a run with a set-up or a check reports its stages."""
 
     by = "system"
     stage: ClassVar[Stage]
@@ -64,6 +64,8 @@ class StageStarted(Payload):
 
 
 class StageFinished(Payload):
+    """A stage ended."""
+
     by = "system"
     stage: ClassVar[Stage]
     status: Literal["succeeded", "failed", "interrupted"]
@@ -73,41 +75,47 @@ class StageFinished(Payload):
 class SetupStarted(StageStarted):
     """The run's set-up command began."""
 
-    kind, stage = "setup_started", "setup"
+    kind = "setup_started"
+    stage = "setup"
 
 
 class SetupFinished(StageFinished):
-    """It ended. If it failed, so does the run."""
+    """The set-up command ended. If it failed, so does the run."""
 
-    kind, stage = "setup_finished", "setup"
+    kind = "setup_finished"
+    stage = "setup"
 
 
 class AgentStarted(StageStarted):
     """The agent began an attempt."""
 
-    kind, stage = "agent_started", "agent"
+    kind = "agent_started"
+    stage = "agent"
 
 
 class AgentFinished(StageFinished):
-    """It ended that attempt."""
+    """The agent ended an attempt."""
 
-    kind, stage = "agent_finished", "agent"
+    kind = "agent_finished"
+    stage = "agent"
 
 
 class CheckStarted(StageStarted):
     """The run's check began."""
 
-    kind, stage = "check_started", "check"
+    kind = "check_started"
+    stage = "check"
 
 
 class CheckFinished(StageFinished):
-    """It ended. Unless it succeeded, the agent is given its output."""
+    """The check ended. Unless it succeeded, the agent is given its output."""
 
-    kind, stage = "check_finished", "check"
+    kind = "check_finished"
+    stage = "check"
 
 
 class StageOutput(Fragment):
-    """What a set-up or check prints as it runs."""
+    """A running set-up or check printed this."""
 
     kind = "stage_output"
 
@@ -117,14 +125,14 @@ class StageOutput(Fragment):
 
 
 class TurnSuspended(Payload):
-    """The daemon is stopping. The turn goes on when one starts again."""
+    """The daemon is stopping. The run goes on when a daemon starts again."""
 
     kind = "turn_suspended"
     by = "system"
 
 
 class TurnResumed(Payload):
-    """The turn goes on in a new daemon."""
+    """The run goes on in a new daemon."""
 
     kind = "turn_resumed"
     by = "system"
@@ -132,17 +140,19 @@ class TurnResumed(Payload):
 
 
 class CancelRequested(Payload):
-    """Someone asked to cancel the turn."""
+    """Someone asked to cancel the run."""
 
     kind = "cancel_requested"
     reason: str
 
 
 class Outcome(Payload, kw_only=True):
+    """Where a run stands when it stops working, for good or until it gets an approval."""
+
     status: str
     final_text: str = ""
     error: str | None = None
-    interrupted: bool = False  # the wire's word for "awaits approval"
+    interrupted: bool = False  # In wire v1 this means "awaits approval", and not that the run was interrupted.
     tool_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -153,7 +163,7 @@ class Outcome(Payload, kw_only=True):
 
 
 class TurnWaitingApproval(Outcome, kw_only=True):
-    """The turn is paused. It is no ending: the turn keeps its id."""
+    """The run is paused until someone answers. This is no ending, and the run keeps its id."""
 
     kind = "turn_waiting_approval"
     by = "system"
@@ -162,7 +172,7 @@ class TurnWaitingApproval(Outcome, kw_only=True):
 
 
 class Ending(Outcome):
-    """A turn's last event."""
+    """A run's last event."""
 
 
 class TurnCompleted(Ending, kw_only=True):
@@ -174,7 +184,7 @@ class TurnCompleted(Ending, kw_only=True):
 
 
 class TurnCancelled(Ending, kw_only=True):
-    """The turn ended on request."""
+    """The run ended on request."""
 
     kind = "turn_cancelled"
     by = "system"
@@ -182,7 +192,7 @@ class TurnCancelled(Ending, kw_only=True):
 
 
 class TurnFailed(Ending, kw_only=True):
-    """The turn ended with `error`. `reason` says for programs what stopped it."""
+    """The run failed. `error` says why for people, and `reason` for programs."""
 
     kind = "turn_failed"
     by = "system"

@@ -1,4 +1,4 @@
-"""Events of tool calls and their approvals."""
+"""The events of tool calls, of their approvals, and of the changes that they make."""
 
 from typing import Any, Literal
 
@@ -11,13 +11,15 @@ DecisionKind = Literal["allow_once", "allow_always", "reject_once", "reject_alwa
 
 
 class PlanEntry(Struct):
+    """One item of the model's to-do list."""
+
     content: str
     status: Literal["pending", "in_progress", "completed"]
     priority: str = "medium"
 
 
 class PlanUpdated(Payload):
-    """The model's list of steps, whole."""
+    """The model changed its to-do list. This is the whole list."""
 
     kind = "plan_updated"
     entries: list[PlanEntry]
@@ -25,12 +27,14 @@ class PlanUpdated(Payload):
 
 
 class RequestedCall(Struct):
+    """A tool call that the model asked for. `item_id` is our id for it, and `call_id` is the model's."""
+
     item_id: str
     call_id: str
     name: str
     args_preview: str
-    arguments: str  # always a JSON object, as model servers refuse a history that holds anything else
-    problem: str | None = None  # why the arguments that the model sent were unusable
+    arguments: str  # This is always a JSON object, as model servers refuse a history that holds anything else.
+    problem: str | None = None  # This says why the arguments that the model sent were unusable.
 
 
 class ToolBatchStarted(Payload):
@@ -51,7 +55,7 @@ class ToolBatchFinished(Payload):
 
 
 class ToolStarted(Payload):
-    """A call began. One that can change anything begins only after this is on disk."""
+    """A call began. One that can change anything begins only after this event is on disk."""
 
     kind = "tool_started"
     item_id: str
@@ -66,7 +70,7 @@ class ToolStarted(Payload):
     sub: bool = False
     parent_id: str | None = None
     workspace_changed: bool = False
-    subagent_thread_id: str | None = None  # the session in which it works
+    subagent_thread_id: str | None = None  # A sub-agent works in this session.
     subagent_name: str | None = None
     subagent_model: str | None = None
     subagent_reasoning_effort: str | None = None
@@ -75,7 +79,7 @@ class ToolStarted(Payload):
 
 
 class ToolOutput(Fragment):
-    """What a running command prints. Of a flood, only the latest part of each moment is sent."""
+    """A running command printed this. If it floods its output, only the latest part of each moment is sent."""
 
     kind = "tool_output"
     item_id: str
@@ -86,6 +90,8 @@ class ToolOutput(Fragment):
 
 
 class KnownFile(Struct):
+    """A file, with a digest of the content that the model knows it to have."""
+
     path: str
     digest: str
 
@@ -100,19 +106,21 @@ class ToolFinished(Payload):
     preview: str
     output: str
     diff: str | None = None
-    known: KnownFile | None = None  # a file whose content the model now knows
+    known: KnownFile | None = None  # The model now knows this file's content.
     images: list[Image] = []
 
 
 class Action(Struct):
+    """A tool call that waits for approval."""
+
     item_id: str
     name: str
     args: dict[str, Any]
     description: str
-    subject: str  # what an "always" decision covers: the exact command, or the file
-    outside: bool = False  # the command would run with no sandbox
+    subject: str  # An "always" decision covers this: the exact command, or the file.
+    outside: bool = False  # The command would run with no sandbox.
     diff: str | None = None
-    subagent: str | None = None  # which call of which sub-agent it is, if not the agent's own
+    subagent: str | None = None  # If a sub-agent made the call, this says which sub-agent and which of its calls.
     allowed_decisions: tuple[str, ...] = ("approve", "reject")
 
     @property
@@ -121,8 +129,10 @@ class Action(Struct):
 
 
 def grant(tool: str, subject: str, *, outside: bool) -> tuple[str, str]:
-    """What a decision is about. Leave to run a command in the sandbox is none to run it outside."""
-    return f"{tool} outside" if outside else tool, subject
+    """The key of what a decision covers. Allowing a command in the sandbox does not allow it outside."""
+    if outside:
+        return f"{tool} outside", subject
+    return tool, subject
 
 
 class ApprovalRequired(Payload):
@@ -130,22 +140,26 @@ class ApprovalRequired(Payload):
 
     kind = "approval_required"
     actions: list[Action]
-    question: int = 1  # it counts the turn's questions
+    question: int = 1  # This counts the run's requests for approval.
 
 
 class Decision(Struct, forbid_unknown_fields=True):
+    """A person's answer to one action."""
+
     kind: DecisionKind
     message: str | None = None
 
 
 class ApprovalResolved(Payload):
-    """Someone answered, with one decision for each action, and the turn goes on."""
+    """Someone answered, with one decision for each action, and the run goes on."""
 
     kind = "approval_resolved"
     decisions: list[Decision]
 
 
 class Change(Struct):
+    """What a run did to one file."""
+
     path: str
     status: Literal["added", "modified", "deleted"]
     insertions: int
@@ -154,7 +168,7 @@ class Change(Struct):
 
 
 class TurnChanges(Payload):
-    """The files that the turn changed: the first 200 of `total`."""
+    """The run changed `total` files. The first 200 are listed."""
 
     kind = "turn_changes"
     by = "system"

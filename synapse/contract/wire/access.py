@@ -13,18 +13,22 @@ Via = Literal["http", "websocket", "internal"]
 
 
 class Credential(Struct, frozen=True):
+    """What the holder of one secret may do."""
+
     id: str
-    name: str  # one that another credential made starts with that one's name and a slash
-    project_id: str | None  # null for every project
+    name: str  # If another credential made this one, the name starts with its name and a slash.
+    project_id: str | None  # Null stands for every project.
     permissions: frozenset[Permission]
-    mode: Mode  # the loosest that it may run in
+    mode: Mode  # This is the loosest mode that its runs may have.
     created_at_ms: int
     expires_at_ms: int | None
-    is_person: bool = False  # a console's
+    is_person: bool = False  # This is true of a console's credential.
 
 
 class Issued(Struct):
-    secret: str  # shown this once
+    """A new credential, with its secret."""
+
+    secret: str  # It is shown only this once.
     credential: Credential
 
 
@@ -50,18 +54,20 @@ class CreateToken(Request[Issued]):
 
 
 class Credentials(Struct):
+    """A list of credentials, without their secrets."""
+
     credentials: list[Credential]
 
 
 class ListTokens(Request[Credentials]):
-    """The credentials that the caller made. The daemon's own token sees all."""
+    """List the credentials that the caller made. The daemon's own token sees all of them."""
 
     method = "token.list"
     needs = Permission.TOKEN_MANAGE
 
 
 class RevokeToken(Request[Credentials]):
-    """End a credential at once, with its open streams and all that it made."""
+    """End a credential at once, with its open streams and all the credentials that it made."""
 
     method = "token.revoke"
     needs = Permission.TOKEN_MANAGE
@@ -78,28 +84,32 @@ class RotatePepper(Request[Credentials]):
 
 
 class AuditRecord(Struct):
+    """Who asked for what, and how that ended."""
+
     id: int
     at_ms: int
-    subject: str | None  # null if nobody was authenticated
+    subject: str | None  # This is null if nobody was authenticated.
     via: Via
     operation: str
     project_id: str | None
-    outcome: str  # "ok", or the error's code
-    count: int  # more than 1 where a flood of refusals was folded into one record
+    outcome: str  # This is "ok", or the error's code.
+    count: int  # This is more than 1 where a flood of refusals was folded into one record.
 
 
 class AuditPage(Struct):
+    """A page of audit records."""
+
     records: list[AuditRecord]
 
 
 class ReadAudit(Request[AuditPage]):
-    """Audit records, latest first."""
+    """List audit records, latest first."""
 
     method = "audit.list"
     needs = Permission.AUDIT_READ
     project_id: Id | None = None
     subject: Id | None = None
-    before: Annotated[int, Meta(ge=0)] = 2**63 - 1  # a record's id
+    before: Annotated[int, Meta(ge=0)] = 2**63 - 1  # This is a record's id.
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
 
     @property

@@ -1,4 +1,7 @@
-"""Uploading a picture in parts, for a prompt to refer to."""
+"""Uploading a picture for a prompt to refer to.
+
+A picture does not fit in a frame, so a client begins an upload, appends its parts in order, and finishes it.
+"""
 
 from typing import Annotated
 
@@ -10,11 +13,15 @@ CHUNK_BYTES = 262_144
 
 
 class AttachmentRef(Params):
+    """Names an attachment of a session."""
+
     session: SessionRef
     attachment_id: Id
 
 
 class AttachmentRequest(Request[R]):
+    """An operation on one attachment."""
+
     needs = Permission.RUN_START
     ref: AttachmentRef
 
@@ -24,6 +31,8 @@ class AttachmentRequest(Request[R]):
 
 
 class Begun(Struct):
+    """A new upload, with the largest part that it takes."""
+
     ref: AttachmentRef
     expires_at: str
     chunk_bytes: int = CHUNK_BYTES
@@ -42,13 +51,15 @@ class BeginAttachment(SessionRequest[Begun]):
 
 
 class Appended(Struct):
+    """How much of an upload has arrived."""
+
     ref: AttachmentRef
     received_bytes: int
     next_offset: int
 
 
 class AppendAttachment(AttachmentRequest[Appended]):
-    """Send the next part."""
+    """Send the next part of an upload."""
 
     method = "attachments.append"
     repeatable = False
@@ -57,6 +68,8 @@ class AppendAttachment(AttachmentRequest[Appended]):
 
 
 class Finished(Struct):
+    """An upload that is complete and has been checked."""
+
     ref: AttachmentRef
     size: int
     mime: str
@@ -64,7 +77,7 @@ class Finished(Struct):
 
 
 class FinishAttachment(AttachmentRequest[Finished]):
-    """Check the upload. Its id can then be one of a turn's `attachment_refs`."""
+    """Check an upload. Its id can then be one of the `attachment_refs` of `turn.submit`."""
 
     method = "attachments.finish"
     expected_size: int
@@ -72,6 +85,8 @@ class FinishAttachment(AttachmentRequest[Finished]):
 
 
 class Aborted(Struct):
+    """Whether an upload was dropped."""
+
     ref: AttachmentRef
     removed: bool
 
@@ -83,6 +98,8 @@ class AbortAttachment(AttachmentRequest[Aborted]):
 
 
 class Attachment(Struct):
+    """What is known of an attachment, finished or not."""
+
     ref: AttachmentRef
     size: int
     mime: str
@@ -100,6 +117,8 @@ class StatAttachment(AttachmentRequest[Attachment]):
 
 
 class AttachmentChunk(Struct):
+    """A part of an attachment's content."""
+
     ref: AttachmentRef
     offset: int
     data_base64: bytes
@@ -110,7 +129,7 @@ class AttachmentChunk(Struct):
 
 
 class ReadAttachment(AttachmentRequest[AttachmentChunk]):
-    """Part of a finished attachment."""
+    """Read a part of a finished attachment."""
 
     method = "attachments.read"
     needs = Permission.SESSION_READ

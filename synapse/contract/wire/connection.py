@@ -1,4 +1,4 @@
-"""The envelope, its limits and codes, and the one request that concerns only the connection."""
+"""The limits and codes of a WebSocket connection, and the one operation that concerns only the connection."""
 
 from enum import IntEnum
 from typing import Annotated
@@ -14,6 +14,9 @@ MAX_IN_FLIGHT = 32
 MAX_SUBSCRIPTIONS = 32
 MAX_UNSENT = 128
 
+_FEATURES = ("approval_resume", "legacy_v1", "raw_cursor", "watch_resume")
+
+# These are JSON-RPC's numeric codes. Every refusal by the service has the first, and says more in `service_code`.
 SERVICE_ERROR = -32000
 PROTOCOL_ERRORS = {
     "parse_error": -32700,
@@ -28,6 +31,8 @@ PROTOCOL_ERRORS = {
 
 
 class CloseCode(IntEnum):
+    """Why the daemon closed a WebSocket."""
+
     SHUTDOWN = 1001
     BINARY_FRAME = 1003
     REFUSED = 1008
@@ -37,33 +42,39 @@ class CloseCode(IntEnum):
 
 
 class ErrorData(Struct):
+    """The part of a failure that programs test."""
+
     service_code: str
 
 
 class Failure(Struct):
+    """A JSON-RPC error object."""
+
     code: int
     message: str
     data: ErrorData
 
 
 class ClientInfo(Params):
+    """How a client introduces itself."""
+
     name: Annotated[str, text(max_bytes=128)]
     version: Annotated[str, text(max_bytes=64)]
 
 
 class Negotiated(Struct):
+    """The wire version in use, and the optional features that the daemon has."""
+
     wire_version: str = WIRE_VERSION
     supported_versions: tuple[str, ...] = (WIRE_VERSION,)
-    capabilities: dict[str, bool] = field(
-        default_factory=lambda: dict.fromkeys(("approval_resume", "legacy_v1", "raw_cursor", "watch_resume"), True)
-    )
+    capabilities: dict[str, bool] = field(default_factory=lambda: dict.fromkeys(_FEATURES, True))
 
 
 _Version = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._~-]*\Z", max_length=32)]
 
 
 class Negotiate(Request[Negotiated]):
-    """Agree on a wire version. Optional: any other request fixes version 1."""
+    """Agree on a wire version. This is optional, as any other request selects version 1."""
 
     method = "protocol.negotiate"
     needs = Permission.CONNECT

@@ -1,4 +1,8 @@
-"""What the web console needs. The daemon's token never reaches a browser."""
+"""The operations that the web console needs.
+
+The daemon's token never reaches a browser. Its holder gets a ticket instead, and the browser exchanges that for a
+credential of its own. A browser cannot set a header on a WebSocket, so it opens each one with another ticket.
+"""
 
 from typing import Annotated
 
@@ -12,11 +16,13 @@ TICKET_SUBJECT = "console-ticket"
 
 
 class Ticket(Struct):
-    ticket: str  # good once, for a minute
+    """A secret that is good once, for a minute."""
+
+    ticket: str
 
 
 class InviteConsole(Request[Ticket]):
-    """A ticket with which a browser can log in. Only the daemon's own token gets one."""
+    """Get a ticket with which a browser can log in. Only the daemon's own token gets one."""
 
     method = "console.invite"
     needs = Permission.TOKEN_MANAGE
@@ -40,11 +46,13 @@ class GetSocketTicket(Request[Ticket]):
 
 
 class Rendered(Struct):
-    html: str | None  # null if it would not fit in a frame
+    """The HTML of a Markdown text."""
+
+    html: str | None  # This is null if it would not fit in a frame.
 
 
 class RenderMarkdown(Request[Rendered]):
-    """Markdown as HTML that runs nothing and loads nothing."""
+    """Turn Markdown into HTML that runs nothing and loads nothing."""
 
     method = "markdown.render"
     needs = Permission.SESSION_READ

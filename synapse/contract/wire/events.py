@@ -8,26 +8,32 @@ from synapse.contract.events import PAYLOADS, UNUSED_KINDS, Event
 from synapse.contract.wire.connection import Failure
 from synapse.contract.wire.request import Id, Params, Permission, R, Request, SessionRef, SessionRequest, text
 
+# These are the methods of the notifications that a watch sends.
 EVENT = "runtime.event"
 SUBSCRIPTION_COMPLETE = "runtime.subscription.complete"
 SUBSCRIPTION_ERROR = "runtime.subscription.error"
 
 
 class EventFilter(Params):
-    """An empty list matches everything."""
+    """Selects events by their kind and their run. An empty list matches everything."""
 
     kinds: list[str]
     turn_ids: list[Id]
 
     def __post_init__(self) -> None:
-        if unknown := set(self.kinds) - PAYLOADS.keys() - UNUSED_KINDS:
+        unknown = set(self.kinds) - PAYLOADS.keys() - UNUSED_KINDS
+        if unknown:
             raise ValueError(f"unknown event kind {min(unknown)[:64]!r}")
 
     def matches(self, event: Event) -> bool:
-        return (not self.kinds or event.kind in self.kinds) and (not self.turn_ids or event.turn_id in self.turn_ids)
+        if self.kinds and event.kind not in self.kinds:
+            return False
+        return not self.turn_ids or event.turn_id in self.turn_ids
 
 
 class EventsRequest(SessionRequest[R]):
+    """An operation on the events of a session that come after the sequence number `after`."""
+
     needs = Permission.SESSION_READ
     after: Annotated[int, Meta(ge=0)] = 0
     max_event_bytes: Annotated[int, Meta(ge=1024, le=8 * 1024 * 1024)] = 1024 * 1024
@@ -35,10 +41,14 @@ class EventsRequest(SessionRequest[R]):
 
 
 class Cursor(Struct):
+    """A place in a session's log."""
+
     sequence: int
 
 
 class EventPage(Struct):
+    """A page of stored events. The next page comes after `cursor`."""
+
     session: SessionRef
     events: list[Event]
     cursor: Cursor
@@ -48,14 +58,16 @@ class EventPage(Struct):
 
 
 class ReadEvents(EventsRequest[EventPage]):
-    """One page of stored events."""
+    """Read one page of stored events."""
 
     method = "events.read"
     limit: Annotated[int, Meta(ge=1, le=1024)] = 256
-    scan_limit: Annotated[int, Meta(ge=1, le=4096)] = 1024
+    scan_limit: Annotated[int, Meta(ge=1, le=4096)] = 1024  # At most this many are tested against the filter.
 
 
 class Watching(Struct):
+    """A watch that has begun."""
+
     subscription_id: str
     cursor: int
 
@@ -68,6 +80,8 @@ class WatchEvents(EventsRequest[Watching]):
 
 
 class Unwatched(Struct):
+    """Whether there was such a watch to end."""
+
     removed: bool
 
 
@@ -80,7 +94,7 @@ class UnwatchEvents(Request[Unwatched]):
 
 
 class Notification(Struct, omit_defaults=True):
-    """The parameters of all three notifications."""
+    """The parameters of a watch's notifications: an event, the watch's completion, or its failure."""
 
     subscription_id: str
     event: Event | None = None

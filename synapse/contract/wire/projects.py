@@ -1,4 +1,4 @@
-"""Projects, and the models that they can use."""
+"""Projects, the trust in their settings, and the models and skills that they can use."""
 
 from typing import Annotated, Any, Literal
 
@@ -8,6 +8,8 @@ from synapse.contract.wire.request import Id, Limit, Offset, Permission, Project
 
 
 class Project(Struct):
+    """A registered folder."""
+
     project_id: str
     workspace_name: str | None
     git_branch: str | None
@@ -15,6 +17,8 @@ class Project(Struct):
 
 
 class ProjectPage(Struct):
+    """A page of projects."""
+
     projects: list[Project]
     next_offset: int | None
     total: int
@@ -30,12 +34,16 @@ class ListProjects(Request[ProjectPage]):
 
 
 class ProjectSummary(Struct):
+    """What a caller that may read a project's runs is told of the project."""
+
     project_id: str
     created_at_ms: int
-    workspace_path: str | None  # only for a caller that also holds `project.read`
+    workspace_path: str | None  # This is null unless the caller also holds `project.read`.
 
 
 class ProjectSummaries(Struct):
+    """A page of project summaries."""
+
     projects: list[ProjectSummary]
     next_offset: int | None
 
@@ -60,20 +68,22 @@ class RegisterProject(Request[Project]):
 
 
 class Trust(Struct):
-    requested: dict[str, Any]  # the project's settings that take effect only with trust
+    """What a project's settings ask for, and whether the user has agreed to it."""
+
+    requested: dict[str, Any]  # These settings of the project take effect only with trust.
     fingerprint: str
     trusted: bool
 
 
 class GetTrust(ProjectRequest[Trust]):
-    """What the project's settings ask to be trusted with."""
+    """Get what the project's settings ask to be trusted with."""
 
     method = "project.trust.get"
     needs = Permission.PROJECT_READ
 
 
 class SetTrust(ProjectRequest[Trust]):
-    """Trust exactly the settings with this fingerprint or, with null, none."""
+    """Trust exactly the settings that have this fingerprint. With null, trust none."""
 
     method = "project.trust.set"
     needs = Permission.PROJECT_WRITE
@@ -81,6 +91,8 @@ class SetTrust(ProjectRequest[Trust]):
 
 
 class ModelInfo(Struct):
+    """A model that a run can use."""
+
     alias: str
     model: str
     provider: str | None
@@ -94,6 +106,8 @@ class ModelInfo(Struct):
 
 
 class Models(Struct):
+    """The models that a project can use, and the alias of its default."""
+
     default: str
     models: list[ModelInfo]
     thinking_levels: list[str] = []
@@ -107,6 +121,8 @@ class ListModels(SessionRequest[Models]):
 
 
 class Skill(Struct, frozen=True):
+    """An Agent Skill: instructions that the model reads when a task fits their description."""
+
     name: str
     description: str
     path: str
@@ -114,12 +130,14 @@ class Skill(Struct, frozen=True):
 
 
 class Skills(Struct):
+    """The skills that were found."""
+
     skills: list[Skill]
-    problems: list[str]  # why any was left out
+    problems: list[str]  # Each says why a skill was left out.
 
 
 class ListSkills(Request[Skills]):
-    """The user's Agent Skills, with those of a project."""
+    """List the user's Agent Skills, together with those of a project if one is named."""
 
     method = "skills.list"
     needs = Permission.PROJECT_READ

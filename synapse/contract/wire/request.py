@@ -12,6 +12,8 @@ R = TypeVar("R")
 
 
 class Permission(StrEnum):
+    """A right that a credential can hold. Each operation needs at least one."""
+
     CONNECT = "connect"
     DAEMON_READ = "daemon.read"
     PROJECT_READ = "project.read"
@@ -35,7 +37,7 @@ class Permission(StrEnum):
 
 
 def text(*, max_bytes: int | None = None, max_length: int | None = None, min_length: int = 1) -> Meta:
-    """A string without NUL. msgspec counts characters only, so `Params` checks `max_bytes`."""
+    """The constraints of a string with no NUL. msgspec counts only characters, so `Params` checks `max_bytes`."""
     return Meta(
         min_length=min_length,
         max_length=max_length or max_bytes,
@@ -48,39 +50,50 @@ Id = Annotated[str, text(max_bytes=256)]
 
 
 class Params(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """A field that may be left out but not be null has an empty default, which no client can send."""
+    """The base of all that a client sends. An unknown field is refused.
+
+    A field that may be left out, but may not be null, has an empty default that its own constraints forbid. So the
+    default always means that the client left it out.
+    """
 
     def __post_init__(self) -> None:
         for name, limit in _byte_limits(type(self)):
-            if len((getattr(self, name) or "").encode()) > limit:
+            value = getattr(self, name)
+            if value and len(value.encode()) > limit:
                 raise InvalidParams(f"`{name}` is longer than {limit} bytes")
 
 
 @cache
 def _byte_limits(params: type) -> list[tuple[str, int]]:
-    return [
-        (name, meta.extra["max_bytes"])
-        for name, hint in get_type_hints(params, include_extras=True).items()
-        for option in (hint, *get_args(hint))  # the second finds the string in `Id | None`
-        for meta in getattr(option, "__metadata__", ())
-        if meta.extra and meta.extra["max_bytes"]
-    ]
+    """The name and the limit of each field that was declared with `max_bytes`."""
+    limits = []
+    for name, hint in get_type_hints(params, include_extras=True).items():
+        for alternative in (hint, *get_args(hint)):  # The arguments hold the string of a hint such as `Id | None`.
+            for meta in getattr(alternative, "__metadata__", ()):
+                if meta.extra and meta.extra["max_bytes"]:
+                    limits.append((name, meta.extra["max_bytes"]))
+    return limits
 
 
 class SessionRef(Params):
+    """Names a session."""
+
     project_id: Id
     thread_id: Id
 
 
 class Request(Params, Generic[R]):
+    """The base of every operation. `R` is the type of its result."""
+
     method: ClassVar[str]
     needs: ClassVar[Permission]
-    route: ClassVar[str] = ""  # where it is also served over HTTP, as in "GET /projects"
-    spans_projects: ClassVar[bool] = False  # so it is denied to a credential of one project
-    repeatable: ClassVar[bool] = True  # a client may send it again when the answer is lost
+    route: ClassVar[str] = ""  # With a route, such as "GET /projects", it is also served over HTTP.
+    spans_projects: ClassVar[bool] = False  # If it does, it is denied to a credential for one project.
+    repeatable: ClassVar[bool] = True  # A client may send it again when the answer is lost.
 
     @property
     def permissions(self) -> tuple[Permission, ...]:
+        """All that the caller must hold. Some parameters call for more than `needs`."""
         return (self.needs,)
 
     @property
@@ -95,10 +108,13 @@ AnyRequest = Request[Any]
 @cache
 def result_type(request: type) -> Any:
     """The `R` that a request class was declared with."""
-    return get_args(vars(request)["__orig_bases__"][0])[0]
+    generic_base = vars(request)["__orig_bases__"][0]
+    return get_args(generic_base)[0]
 
 
 class ProjectRequest(Request[R]):
+    """An operation on one project."""
+
     project_id: Id
 
     @property
@@ -107,6 +123,8 @@ class ProjectRequest(Request[R]):
 
 
 class SessionRequest(Request[R]):
+    """An operation on one session."""
+
     session: SessionRef
 
     @property
@@ -114,11 +132,13 @@ class SessionRequest(Request[R]):
         return self.session.project_id
 
 
-class _Echo(Struct, kw_only=True):
+class _WithCommandId(Struct, kw_only=True):
+    """Keeps `command_id` keyword-only, so that a receipt's own fields can be given by position."""
+
     command_id: str = ""
 
 
-class Receipt(_Echo):
+class Receipt(_WithCommandId):
     """The result of a command. The service fills in `command_id`."""
 
     session: SessionRef
@@ -131,11 +151,13 @@ class Command(Request[R], kw_only=True):
 
     @property
     def thread(self) -> str:
-        """With the project and the method, the space in which `command_id` is unique."""
+        """The session within which `command_id` is unique for this method. If it is empty, that is the project."""
         return ""
 
 
 class SessionCommand(Command[R]):
+    """A command on one session."""
+
     session: SessionRef
 
     @property
@@ -152,4 +174,5 @@ Offset = Annotated[int, Meta(ge=0, le=100_000)]
 
 
 def next_offset(offset: int, shown: int, total: int) -> int | None:
+    """Where the next page starts, or None after the last page."""
     return offset + shown if offset + shown < total else None

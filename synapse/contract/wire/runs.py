@@ -1,4 +1,4 @@
-"""Runs across sessions and projects."""
+"""The operations that reach a run by its id, or list runs across sessions and projects."""
 
 from typing import Annotated
 
@@ -23,21 +23,23 @@ Cursor = Annotated[str, Meta(pattern=r"^[0-9]{1,18}-[0-9a-f]{32}\Z")]
 
 
 class RunDetail(Struct):
+    """The part of a run's description that only a reader of its session may see."""
+
     session: SessionRef
-    title: str  # the session's
+    title: str  # This is the session's title.
     workspace_path: str
     model: str
-    cursor: int  # watch the session after this to see the whole run
+    cursor: int  # Watch the session after this to see the whole run.
 
 
 class RunInfo(Struct):
-    """Without `detail`, it holds no prompt, answer, path or error text."""
+    """A run's status and usage. Without `detail`, it holds no prompt, answer, path or error text."""
 
     run_id: str
     project_id: str
     parent_run_id: str | None
     status: Status
-    reason: str | None  # why it failed, or `no_node` while no node of a cluster reaches its project
+    reason: str | None  # This says why it failed. It is `no_node` while no node of a cluster reaches its project.
     mode: Mode
     actor_type: Actor
     created_at_ms: int
@@ -48,6 +50,8 @@ class RunInfo(Struct):
 
 
 class RunPage(Struct):
+    """A page of runs."""
+
     runs: list[RunInfo]
     next_cursor: str | None
 
@@ -63,7 +67,7 @@ class ListRuns(Request[RunPage]):
     cursor: Cursor | None = None
     limit: Limit = 50
     id_prefix: Annotated[str, text(max_bytes=256, min_length=0)] = ""
-    detailed: bool = False  # only for a caller that also holds `session.read`
+    detailed: bool = False  # This has effect only for a caller that also holds `session.read`.
 
     @property
     def project(self) -> str | None:
@@ -80,6 +84,8 @@ class GetRun(ProjectRequest[RunInfo]):
 
 
 class TimelineEvent(Struct):
+    """An event without its content."""
+
     sequence: int
     type: str
     actor_type: Actor
@@ -87,6 +93,8 @@ class TimelineEvent(Struct):
 
 
 class Timeline(Struct):
+    """A page of a run's timeline."""
+
     events: list[TimelineEvent]
     has_more: bool
     next_after_sequence: int
@@ -114,9 +122,11 @@ class StreamRun(ProjectRequest[None]):
 
 
 class Started(Receipt):
+    """A run that was accepted."""
+
     run_id: str
     status: Status
-    cursor: int  # watch the session after this to see the whole run
+    cursor: int  # Watch the session after this to see the whole run.
 
 
 class StartRun(RunOptions[Started]):
@@ -147,7 +157,7 @@ class CancelRun(ProjectRequest[RunInfo]):
 
 
 class ContinueRun(Command[Submitted]):
-    """Start a new run that picks up where an ended one stopped, with the same plan."""
+    """Start a new run that picks up where an ended one stopped, with the same options."""
 
     method = "run.continue"
     needs = Permission.RUN_START
@@ -160,18 +170,22 @@ class ContinueRun(Command[Submitted]):
 
 
 class InboxItem(Struct):
+    """A run that waits for approval, and what it asks for."""
+
     run: RunInfo
     question: int
     actions: list[Action]
 
 
 class Inbox(Struct):
+    """A page of the runs that wait for approval."""
+
     items: list[InboxItem]
     next_cursor: str | None
 
 
 class ListInbox(Request[Inbox]):
-    """Every approval that waits, latest run first, as far as they fit in a frame."""
+    """List the approvals that wait, latest run first, as far as they fit in a frame."""
 
     method = "inbox.list"
     needs = Permission.SESSION_READ

@@ -1,4 +1,4 @@
-"""Sessions: conversations in a project."""
+"""The operations on sessions. A session is one conversation in a project."""
 
 from typing import Annotated, Literal
 
@@ -30,12 +30,15 @@ ViewStatus = Literal["idle", "queued", "running", "cancelling", "cancelled", "wa
 
 
 def _trimmed(title: str) -> str:
-    if not 0 < len(title := title.strip()) <= MAX_TITLE:
+    title = title.strip()
+    if not 0 < len(title) <= MAX_TITLE:
         raise ValueError(f"`title` must have 1 to {MAX_TITLE} characters")
     return title
 
 
 class View(Struct):
+    """What an open session is doing now."""
+
     project_id: str
     thread_id: str
     status: ViewStatus
@@ -49,10 +52,14 @@ class View(Struct):
     model: str | None
     context_tokens: int
     context_size: int | None
-    mode: Mode | None  # of the active turn, or of a next one that names none; null while the settings are broken
+    # This is the active run's mode, or else that of a next run that names none. It is null while the settings are
+    # broken.
+    mode: Mode | None
 
 
 class Item(Struct):
+    """A stored session, as it is listed."""
+
     thread_id: str
     title: str
     model: str | None
@@ -69,6 +76,8 @@ class Item(Struct):
 
 
 class Created(Receipt):
+    """The result of creating a session."""
+
     created: bool
     title: str
 
@@ -84,7 +93,8 @@ class CreateSession(Command[Created]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.title = self.title and _trimmed(self.title)
+        if self.title:
+            self.title = _trimmed(self.title)
 
     @property
     def project(self) -> str:
@@ -92,7 +102,9 @@ class CreateSession(Command[Created]):
 
 
 class Opened(Receipt):
-    created: bool  # it was not open
+    """The result of opening a session."""
+
+    created: bool  # The session was not open before.
     view: View
 
 
@@ -104,13 +116,15 @@ class OpenSession(SessionCommand[Opened]):
 
 
 class GetSession(SessionRequest[View]):
-    """An open session's status."""
+    """Get an open session's status."""
 
     method = "session.get"
     needs = Permission.SESSION_READ
 
 
 class Closed(Receipt):
+    """The result of closing a session."""
+
     closed: bool
     active_turn_id: str | None
     cancellation_requested: bool
@@ -129,6 +143,8 @@ class CloseSession(SessionCommand[Closed]):
 
 
 class SessionPage(Struct):
+    """A page of sessions."""
+
     items: list[Item]
     next_offset: int | None
     total: int
@@ -144,7 +160,7 @@ class ListSessions(ProjectRequest[SessionPage]):
 
 
 class SearchSessions(ProjectRequest[SessionPage]):
-    """List the sessions whose title, id or model holds the text, in any case."""
+    """List the sessions whose title, id or model holds the text, in upper or lower case."""
 
     method = "session.search"
     needs = Permission.SESSION_READ
@@ -154,6 +170,8 @@ class SearchSessions(ProjectRequest[SessionPage]):
 
 
 class Renamed(Receipt):
+    """The result of renaming a session."""
+
     title: str
     renamed: bool
 
@@ -171,26 +189,30 @@ class RenameSession(SessionCommand[Renamed]):
 
 
 class Deleted(Receipt):
+    """The result of deleting a session."""
+
     deleted: bool
     retained_history: bool = False
     purge_failures: list[str] = []
 
 
 class DeleteSession(SessionCommand[Deleted]):
-    """Close a session and erase its history and snapshots. Refused while its worktree holds work."""
+    """Close a session and erase its history and snapshots. This is refused while its worktree holds work."""
 
     method = "session.delete"
     needs = Permission.SESSION_WRITE
 
 
 class Forked(Receipt):
+    """The result of a fork. `session` is the new session."""
+
     forked_from: str
     boundary: Literal["latest", "through_turn"]
     message_count: int
 
 
 class ForkSession(Command[Forked]):
-    """Copy a session's ended turns, all or through a count or a turn id, into a new session."""
+    """Copy a session's ended runs into a new session: all of them, or up to a count or a run's id."""
 
     method = "session.fork"
     needs = Permission.SESSION_WRITE
@@ -208,12 +230,14 @@ class ForkSession(Command[Forked]):
 
 
 class Rebound(Receipt):
+    """The result of choosing a session's model."""
+
     model: str
     view: View
 
 
 class RebindSession(SessionCommand[Rebound]):
-    """Choose the model for the session's later turns."""
+    """Choose the model for the session's later runs."""
 
     method = "session.rebind"
     needs = Permission.SESSION_WRITE
@@ -221,6 +245,8 @@ class RebindSession(SessionCommand[Rebound]):
 
 
 class History(Struct):
+    """A page of a session's history: the entries of its runs from `start_turn` to `end_turn`."""
+
     events: list[Entry]
     start_turn: int
     end_turn: int
@@ -230,7 +256,7 @@ class History(Struct):
 
 
 class ReadHistory(SessionRequest[History]):
-    """The newest turns below `before_turn`, oldest first."""
+    """Read the latest runs whose number is below `before_turn`, oldest first, as entries for people."""
 
     method = "session.history"
     needs = Permission.SESSION_READ
@@ -239,21 +265,25 @@ class ReadHistory(SessionRequest[History]):
 
 
 class TurnPlace(Struct):
+    """Where one run begins in its session's log."""
+
     turn_id: str
     number: int
-    cursor: int  # its events come after this
+    cursor: int  # The run's events come after this.
     undone_paths: list[str]
 
 
 class TurnPlaces(Struct):
+    """Where some runs begin, with what a reader needs to know of their session."""
+
     title: str
     worktree: Worktree | None
     turns: list[TurnPlace]
-    parent_run_id: str | None  # if it is a sub-agent's
+    parent_run_id: str | None  # A sub-agent's session has the id of the run that started it.
 
 
 class ListTurns(SessionRequest[TurnPlaces]):
-    """Where in the log the newest turns below `before_turn` begin, oldest first."""
+    """Find where in the log the latest runs whose number is below `before_turn` begin, oldest first."""
 
     method = "session.turns"
     needs = Permission.SESSION_READ
@@ -262,7 +292,7 @@ class ListTurns(SessionRequest[TurnPlaces]):
 
 
 class GetGoal(SessionRequest[None]):
-    """Always null: Synapse has no goals, but wire v1 clients ask."""
+    """This always gives null. Synapse has no goals, but wire v1 clients ask."""
 
     method = "session.goal"
     needs = Permission.SESSION_READ

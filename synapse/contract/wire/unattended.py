@@ -1,4 +1,4 @@
-"""Schedules, webhook deliveries and spending."""
+"""The operations for work that nobody watches: schedules, webhook deliveries and spending."""
 
 from typing import Annotated, Literal
 
@@ -10,14 +10,18 @@ from synapse.contract.wire.runs import StartRun
 
 
 class Slot(Struct):
+    """One time at which a schedule fell due or was started by hand, and what came of that."""
+
     at_ms: int
     outcome: Literal["started", "manual", "missed", "overlapped", "refused"]
     run_id: str | None = None
     detail: str | None = None
-    status: Status | None = None  # the run's, now
+    status: Status | None = None  # This is the run's present status.
 
 
 class Schedule(Struct):
+    """A run that is started at each time that a cron expression names."""
+
     schedule_id: str
     project_id: str
     cron: str
@@ -25,8 +29,8 @@ class Schedule(Struct):
     late_s: float
     paused: bool
     title: str
-    next_ms: list[int]  # its next three times
-    slots: list[Slot]  # the latest first
+    next_ms: list[int]  # These are the next three times at which it falls due.
+    slots: list[Slot]  # The latest comes first.
 
 
 class AddSchedule(Request[Schedule]):
@@ -38,7 +42,7 @@ class AddSchedule(Request[Schedule]):
     cron: Id
     zone: Id
     run: StartRun
-    late_s: Annotated[float, Meta(ge=0, le=1e8)] = 6 * 3600  # how late a missed slot may still start
+    late_s: Annotated[float, Meta(ge=0, le=1e8)] = 6 * 3600  # A missed run may still start this late.
 
     @property
     def project(self) -> str:
@@ -50,12 +54,14 @@ class AddSchedule(Request[Schedule]):
 
 
 class Schedules(Struct):
+    """A page of schedules."""
+
     schedules: list[Schedule]
     next_offset: int | None
 
 
 class ListSchedules(Request[Schedules]):
-    """A project's schedules, or those of every project that the caller may see."""
+    """List a project's schedules, or those of every project that the caller may see."""
 
     method = "schedule.list"
     needs = Permission.SCHEDULE_READ
@@ -69,19 +75,21 @@ class ListSchedules(Request[Schedules]):
 
 
 class ScheduleRequest(ProjectRequest[R]):
+    """An operation that acts on one schedule."""
+
     needs = Permission.SCHEDULE_WRITE
     schedule_id: Id
 
 
 class PauseSchedule(ScheduleRequest[Schedule]):
-    """Pause it or, with `paused` false, resume it. The slots in between are not missed ones."""
+    """Pause a schedule or, with `paused` false, resume it. The times in between do not count as missed."""
 
     method = "schedule.pause"
     paused: bool = True
 
 
 class RunSchedule(ScheduleRequest[Slot]):
-    """Start its run now."""
+    """Start a schedule's run now."""
 
     method = "schedule.run"
     repeatable = False
@@ -92,29 +100,33 @@ class RunSchedule(ScheduleRequest[Slot]):
 
 
 class RemoveSchedule(ScheduleRequest[Schedule]):
-    """Remove it. Its sessions stay."""
+    """Remove a schedule. Its sessions stay."""
 
     method = "schedule.remove"
     repeatable = False
 
 
 class Delivery(Struct):
+    """How the sending of one event to one webhook has gone."""
+
     webhook: str
     position: int
     run_id: str
     type: str
     status: Literal["delivered", "retrying", "abandoned"]
     attempts: int
-    result: str  # of the latest attempt
+    result: str  # This is the result of the latest attempt.
     at_ms: int
 
 
 class Deliveries(Struct):
+    """A list of webhook deliveries."""
+
     deliveries: list[Delivery]
 
 
 class ListDeliveries(Request[Deliveries]):
-    """The latest webhook deliveries."""
+    """List the latest webhook deliveries."""
 
     method = "webhook.deliveries"
     needs = Permission.DAEMON_READ
@@ -123,7 +135,7 @@ class ListDeliveries(Request[Deliveries]):
 
 
 class Redeliver(Request[Delivery]):
-    """Send one again, now."""
+    """Send a webhook's delivery again, now."""
 
     method = "webhook.resend"
     needs = Permission.SCHEDULE_WRITE
@@ -133,6 +145,8 @@ class Redeliver(Request[Delivery]):
 
 
 class DaySpent(Struct):
+    """What one model used on one day."""
+
     day: str
     model: str
     tokens: int
@@ -140,11 +154,13 @@ class DaySpent(Struct):
 
 
 class Spending(Struct):
+    """What was used, by day and model."""
+
     days: list[DaySpent]
 
 
 class GetSpending(Request[Spending]):
-    """Tokens and cost, by day and model. Deleting a session does not lower them."""
+    """Get tokens and cost, by day and model. Deleting a session does not lower them."""
 
     method = "spending.get"
     needs = Permission.RUN_READ

@@ -1,4 +1,7 @@
-"""A session's files: reading them, their state in git, undoing changes, and worktrees."""
+"""The operations on a session's workspace: reading its files and their state in git, undo, and worktrees.
+
+Wire v1 calls a file or folder of the workspace an artifact.
+"""
 
 from typing import Annotated, Literal
 
@@ -21,11 +24,15 @@ RelativePath = Annotated[str, text(max_bytes=4096)]
 
 
 class ArtifactRef(Params):
+    """Names a file or folder by its path in a session's workspace."""
+
     session: SessionRef
     path: RelativePath
 
 
 class Artifact(Struct):
+    """What is known of a file or folder."""
+
     ref: ArtifactRef
     path: str
     kind: Literal["file", "directory"]
@@ -36,6 +43,8 @@ class Artifact(Struct):
 
 
 class ArtifactRequest(Request[R]):
+    """An operation that reads one file or folder."""
+
     needs = Permission.WORKSPACE_READ
     ref: ArtifactRef
 
@@ -51,6 +60,8 @@ class StatArtifact(ArtifactRequest[Artifact]):
 
 
 class ArtifactPage(Struct):
+    """A page of a folder's entries."""
+
     session: SessionRef
     path: str
     entries: list[Artifact]
@@ -58,7 +69,7 @@ class ArtifactPage(Struct):
 
 
 class ListArtifacts(SessionRequest[ArtifactPage]):
-    """One level of a folder, by name."""
+    """List one level of a folder, sorted by name."""
 
     method = "artifacts.list"
     needs = Permission.WORKSPACE_READ
@@ -68,6 +79,8 @@ class ListArtifacts(SessionRequest[ArtifactPage]):
 
 
 class ArtifactChunk(Struct):
+    """A part of a file's content."""
+
     ref: ArtifactRef
     offset: int
     data_base64: bytes
@@ -78,7 +91,7 @@ class ArtifactChunk(Struct):
 
 
 class ReadArtifact(ArtifactRequest[ArtifactChunk]):
-    """Part of a file: up to `limit` bytes, as far as they fit in a frame."""
+    """Read a part of a file: up to `limit` bytes, as far as they fit in a frame."""
 
     method = "artifacts.read"
     offset: Annotated[int, Meta(ge=0)] = 0
@@ -87,12 +100,16 @@ class ReadArtifact(ArtifactRequest[ArtifactChunk]):
 
 
 class FileStatus(Struct):
+    """A changed file, with git's letters for its staged and its unstaged change."""
+
     path: str
     index_status: str
     worktree_status: str
 
 
 class GitStatus(Struct):
+    """The state of a workspace in git."""
+
     branch: str | None
     upstream: str | None
     ahead: int
@@ -105,13 +122,15 @@ class GitStatus(Struct):
 
 
 class GetGitStatus(SessionRequest[GitStatus]):
-    """The branch, and up to 200 changed files."""
+    """Get the branch, and up to 200 changed files."""
 
     method = "git.status"
     needs = Permission.WORKSPACE_READ
 
 
 class Diff(Struct):
+    """Changes as a unified diff."""
+
     path: str
     text: str
     binary: bool
@@ -120,7 +139,7 @@ class Diff(Struct):
 
 
 class GetGitDiff(SessionRequest[Diff]):
-    """A file's unstaged or staged changes. An untracked file shows as all added."""
+    """Get a file's unstaged or staged changes. An untracked file shows as all added."""
 
     method = "git.diff"
     needs = Permission.WORKSPACE_READ
@@ -132,37 +151,41 @@ RevertAction = Literal["restore", "delete", "already_reverted", "left_alone"]
 
 
 class RevertedFile(Struct):
+    """What an undo did with one file."""
+
     path: str
     action: RevertAction
     bytes_written: int = 0
-    code: str | None = None  # why it was left alone, for programs
-    reason: str | None = None  # and for people
+    code: str | None = None  # This tells programs why the file was left alone.
+    reason: str | None = None  # This tells people the same.
 
 
 class Reverted(Struct):
+    """The result of an undo."""
+
     turn_id: str
-    path: str  # empty for a whole turn
+    path: str  # This is empty if a whole run was undone.
     action: RevertAction
     bytes_written: int
-    undo_id: str | None  # revert this to take the undo back
-    files: list[RevertedFile]  # those left alone first; as many as fit in a frame
+    undo_id: str | None  # Revert this id to take the undo back.
+    files: list[RevertedFile]  # Those left alone come first. There are as many as fit in a frame.
     reverted_total: int
     left_alone_total: int
 
 
 class Revert(Request[Reverted]):
-    """Put back what a turn changed, by default the latest of the session or project, or one file of it."""
+    """Put back what a run changed, or one file of that. By default it is the latest run of the session or project."""
 
     method = "workspace.revert"
     repeatable = False
     needs = Permission.WORKSPACE_WRITE
     session: SessionRef | None = None
     project_id: Id = ""
-    turn_id: Id = ""  # or its start, or an `undo_id`
+    turn_id: Id = ""  # This may also be the start of a run's id, or an `undo_id`.
     path: RelativePath = ""
     conversation: bool = False
-    redo: bool = False  # take the latest undo, not the latest turn
-    force: bool = False  # also files that someone else has changed
+    redo: bool = False  # Take back the latest undo, and not the latest run.
+    force: bool = False  # Also put back the files that someone else has changed since.
     command_id: Id = ""
 
     def __post_init__(self) -> None:
@@ -176,21 +199,23 @@ class Revert(Request[Reverted]):
 
 
 class GetWorktreeDiff(SessionRequest[Diff]):
-    """All the work in the session's worktree, committed or not."""
+    """Get all the work in the session's worktree, committed or not."""
 
     method = "worktree.diff"
     needs = Permission.WORKSPACE_READ
 
 
 class WorktreeClosed(Receipt):
-    files: int  # how many were applied
+    """The result of applying or discarding a worktree."""
+
+    files: int  # This many files were applied.
     undo_id: str | None
     kept_branch: str | None
-    not_applied: list[str] = []  # work that git does not show; while there is any, the worktree stays
+    not_applied: list[str] = []  # This is work that git does not show. While there is any, the worktree stays.
 
 
 class ApplyWorktree(SessionCommand[WorktreeClosed]):
-    """Bring that work into the project's files, all or none, and remove the worktree."""
+    """Bring the worktree's work into the project's files, all or none of it, and remove the worktree."""
 
     method = "worktree.apply"
     needs = Permission.WORKSPACE_WRITE
