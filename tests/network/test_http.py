@@ -1,5 +1,6 @@
 """The HTTP client, against servers that answer in bytes."""
 
+import socket
 import ssl
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -123,7 +124,7 @@ async def test_a_connection_is_used_again_unless_it_was_closed_or_left_unread():
             assert await get(http, f"http://{address}") == b"hi"
         assert len(connections) == 1
 
-        await connections[0].send_eof()
+        connections[0].socket.shutdown(socket.SHUT_WR)
         async with http.request("GET", f"http://{address}/unfinished", {}):
             assert len(connections) == 2
 
