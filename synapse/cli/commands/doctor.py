@@ -115,7 +115,7 @@ def _add_diagnosis(report: DoctorReport, diagnosis: Diagnosis, *, hosted_by_us: 
 
 def _print_report(report: DoctorReport) -> None:
     """Print the long inventory first, so that the setup and the health are what stays on the screen."""
-    sections = {
+    sections: dict[str, list[tuple[str, ...]]] = {
         "Modules": _module_rows(report.modules),
         "Resources": _resource_rows(report.resources),
         "Nodes": _node_rows(report.nodes),
