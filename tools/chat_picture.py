@@ -10,7 +10,11 @@ from tests.harness.terminal import on_terminal
 from tools.scratch import scratch_world
 
 PICTURE = Path(__file__).parent.parent / "docs/pictures/chat.svg"
-COLUMNS, CELL_WIDTH, CELL_HEIGHT, MARGIN = 92, 8.4, 19, 20
+COLUMNS = 92
+CELL_WIDTH = 8.4
+CELL_HEIGHT = 19
+FONT_SIZE = 14
+MARGIN = 20
 COLOURS = {
     "default": "#d8dee9",
     "red": "#f47067",
@@ -31,32 +35,42 @@ REPLIES = (
 )
 
 
-def draw(rows):
-    width, height = round(COLUMNS * CELL_WIDTH) + 2 * MARGIN, len(rows) * CELL_HEIGHT + 2 * MARGIN
-    parts = [
+def draw_screen(rows):
+    width = round(COLUMNS * CELL_WIDTH) + 2 * MARGIN
+    height = len(rows) * CELL_HEIGHT + 2 * MARGIN
+    elements = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-        ' font-family="Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="14">',
+        f' font-family="Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="{FONT_SIZE}">',
         f'<rect width="{width}" height="{height}" rx="10" fill="#1b1f27"/>',
     ]
     for number, row in enumerate(rows):
-        column = 0
-        for (colour, bold), cells in groupby(row, lambda cell: (cell.fg, cell.bold)):
-            text = "".join(cell.data for cell in cells)
-            if shown := text.rstrip():
-                parts.append(
-                    f'<text x="{MARGIN + column * CELL_WIDTH:.1f}" y="{MARGIN + 14 + number * CELL_HEIGHT}"'
-                    f' textLength="{len(shown) * CELL_WIDTH:.1f}" fill="{COLOURS[colour.removeprefix("bright")]}"'
-                    f' font-weight="{"bold" if bold else "normal"}" xml:space="preserve">{escape(shown)}</text>'
-                )
-            column += len(text)
-    return "\n".join([*parts, "</svg>\n"])
+        elements += draw_row(row, y=MARGIN + FONT_SIZE + number * CELL_HEIGHT)
+    return "\n".join([*elements, "</svg>\n"])
+
+
+def draw_row(row, y):
+    """Yields one element for each stretch of cells that look alike."""
+    column = 0
+    for (colour, is_bold), cells in groupby(row, lambda cell: (cell.fg, cell.bold)):
+        text = "".join(cell.data for cell in cells)
+        x = MARGIN + column * CELL_WIDTH
+        column += len(text)
+        visible = text.rstrip()
+        if not visible:
+            continue
+        fill = COLOURS[colour.removeprefix("bright")]
+        weight = "bold" if is_bold else "normal"
+        yield (
+            f'<text x="{x:.1f}" y="{y}" textLength="{len(visible) * CELL_WIDTH:.1f}" fill="{fill}"'
+            f' font-weight="{weight}" xml:space="preserve">{escape(visible)}</text>'
+        )
 
 
 def main():
     with scratch_world() as world:
         world.work = world.work.rename(world.home / "shop")
         world.configure(tables="context_window = 131072\nprice = {input = 3, output = 15}")
-        world.model.window = 131072  # so that it counts each request's tokens
+        world.model.window = 131072  # With a window, the model counts each request's tokens.
         for name, content in repair.FILES.items():
             world.write(name, content)
         world.commit()
@@ -67,7 +81,7 @@ def main():
             chat.see("1 file changed", without="Esc cancels")
             chat.type("commit and push it\r")
             height = len(chat.see("y yes").split("\n"))
-            PICTURE.write_text(draw(chat.rows[:height]), encoding="utf-8")
+            PICTURE.write_text(draw_screen(chat.rows[:height]), encoding="utf-8")
 
 
 if __name__ == "__main__":

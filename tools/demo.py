@@ -1,4 +1,4 @@
-"""A whole `synapse run` in a scratch repository. Only the model is scripted."""
+"""Shows a whole `synapse run` in a scratch repository: `nox -s demo`. Only the model is scripted."""
 
 import subprocess
 import sys

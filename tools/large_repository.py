@@ -7,51 +7,60 @@ import trio
 
 from tests.harness.script import call, edit, shell
 from tests.harness.talk import open_talk
+from tools.measures import timed
 from tools.scratch import scratch_world
 
-SIZES = 500, 5_000, 50_000
-STEPS = 20
-SETTLE_S = 0.5  # a scan reads very fresh files again
+FILE_COUNTS = (500, 5_000, 50_000)
+REPEATS = 5
+FURTHER_COMMANDS = 20
+SETTLE_S = 0.5  # A scan reads very fresh files a second time, which would distort the figures.
 
 
-async def turn_ms(talk, *replies):
-    started = time.perf_counter()
-    await talk.turn(*replies, "done")
-    return (time.perf_counter() - started) * 1000
-
-
-async def measure(world):
-    async def median(make_replies):
-        return statistics.median([await turn_ms(talk, *make_replies(number)) for number in range(5)])
-
-    async with open_talk(world) as talk:
-        await talk.turn()
-        first = await turn_ms(talk, shell("true"))
-        one = await median(lambda _: [shell("true")])
-        return {
-            "grep": await median(lambda _: [call("grep", pattern="value_77 =")]),
-            "glob": await median(lambda _: [call("glob", pattern="file77.py")]),
-            "edit": await median(lambda number: [edit(f"pkg0/file{number}.py", "value_", "edited_")]),
-            "first turn with a command": first,
-            "later such turns": one,
-            "each further command": (await median(lambda _: [shell("true")] * (STEPS + 1)) - one) / STEPS,
-        }
-
-
-def fill(world, size):
-    for number in range(size):
+def fill_repository(world, file_count):
+    for number in range(file_count):
         world.write(f"pkg{number // 100}/file{number}.py", f"value_{number} = 1\n" + "# filler line\n" * 150)
     world.commit()
     time.sleep(SETTLE_S)
 
 
+async def median_ms(talk, turns):
+    """Each turn is a list of tool calls, which the model makes one after another."""
+    times_ms = []
+    for calls in turns:
+        with timed(times_ms):
+            await talk.turn(*calls, "done")
+    return statistics.median(times_ms)
+
+
+async def measure(world):
+    command = shell("true")
+    edits = [[edit(f"pkg0/file{number}.py", "value_", "edited_")] for number in range(REPEATS)]
+    async with open_talk(world) as talk:
+        await talk.turn()
+        first_command_ms = await median_ms(talk, [[command]])
+        one_command_ms = await median_ms(talk, [[command]] * REPEATS)
+        grep_ms = await median_ms(talk, [[call("grep", pattern="value_77 =")]] * REPEATS)
+        glob_ms = await median_ms(talk, [[call("glob", pattern="file77.py")]] * REPEATS)
+        edit_ms = await median_ms(talk, edits)
+        many_commands_ms = await median_ms(talk, [[command] * (1 + FURTHER_COMMANDS)] * REPEATS)
+    return {
+        "grep": grep_ms,
+        "glob": glob_ms,
+        "edit": edit_ms,
+        "first turn with a command": first_command_ms,
+        "later such turns": one_command_ms,
+        "each further command": (many_commands_ms - one_command_ms) / FURTHER_COMMANDS,
+    }
+
+
 def main():
-    for size in SIZES:
+    for file_count in FILE_COUNTS:
         with scratch_world() as world:
-            fill(world, size)
+            fill_repository(world, file_count)
             with world.daemon_process():
-                found = trio.run(measure, world)
-        print(f"{size:>6} files:", "; ".join(f"{name} {ms:.1f} ms" for name, ms in found.items()), flush=True)
+                times_ms = trio.run(measure, world)
+        figures = "; ".join(f"{name} {ms:.1f} ms" for name, ms in times_ms.items())
+        print(f"{file_count:>6} files: {figures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""Rewrites the manual's reference tables from the declarations: `python -m tools.reference`."""
+"""Rewrites the manual's reference tables from the declarations in the code: `python -m tools.reference`.
+
+A page asks for a table with the line `<!-- tools/reference.py: NAME -->`, where NAME is a key of `TABLES`. Each
+function there yields the table's heading and then its rows.
+"""
 
 import re
 from pathlib import Path
@@ -11,65 +15,73 @@ from synapse.contract.wire.request import Command, Permission
 from synapse.runtime.transport.routes import ROUTES
 
 DOCS = Path(__file__).parent.parent / "docs"
+MARKER_AND_TABLE = re.compile(r"(?P<marker><!-- tools/reference\.py: (?P<name>\w+) -->\n)\n(?:\|.*\n)*")
 
 
-def _code(names):
+def _as_code(names):
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _meaning(declared):
-    return " ".join(declared.__doc__.split())
+def _docstring(declaration):
+    return " ".join(declaration.__doc__.split())
 
 
 def _methods():
     yield "Method", "Parameters", "Permission", "Effect"
-    for name, each in METHODS.items():
-        fields = (field for field in each.__struct_fields__ if field != "command_id")
-        yield f"`{name}`" + " *" * issubclass(each, Command), _code(fields), f"`{each.needs}`", _meaning(each)
+    for name, operation in METHODS.items():
+        title = f"`{name}` *" if issubclass(operation, Command) else f"`{name}`"
+        fields = [field for field in operation.__struct_fields__ if field != "command_id"]
+        yield title, _as_code(fields), f"`{operation.needs}`", _docstring(operation)
 
 
 def _events():
     yield "Kind", "Payload", "Meaning"
-    for module in (events.run, events.model, events.tools, events.base):  # each docstring follows on from the last
-        for each in vars(module).values():
-            if each in events.PAYLOADS.values() and each.__module__ == module.__name__:
-                yield f"`{each.kind}`", _code(each.__struct_fields__), _meaning(each)
+    # The rows keep the order of the source, because a docstring may follow on from the one before it.
+    for module in (events.run, events.model, events.tools, events.base):
+        for payload in vars(module).values():
+            if payload in events.PAYLOADS.values() and payload.__module__ == module.__name__:
+                yield f"`{payload.kind}`", _as_code(payload.__struct_fields__), _docstring(payload)
 
 
 def _routes():
     yield "Under `/api/v3`", "Query or body", "Permission", "Result"
     for route in dict.fromkeys(ROUTES):
-        path = re.sub(r"(?<=\{)\w+", lambda name: camel(name[0]), route.path)
+        path = re.sub(r"(?<=\{)\w+", lambda parameter: camel(parameter[0]), route.path)
         fields = map(camel, route.fields) if route.takes_body else route.fields
-        yield f"`{route.verb} {path}`", _code(fields), f"`{route.operation.needs}`", _meaning(route.operation)
+        yield f"`{route.verb} {path}`", _as_code(fields), f"`{route.operation.needs}`", _docstring(route.operation)
 
 
 def _permissions():
     yield "Permission", "Methods"
     for permission in Permission:
-        yield f"`{permission}`", _code(name for name, each in METHODS.items() if each.needs is permission)
+        methods = [name for name, operation in METHODS.items() if operation.needs is permission]
+        yield f"`{permission}`", _as_code(methods)
 
 
 def _tools():
     yield "Tool", "Arguments", "What the model is told"
-    for each in (*BUILT_IN.tools, *MCP_TOOLS.tools):
-        yield f"`{each.name}`", _code(each.__struct_fields__), _meaning(each).replace("*", r"\*")
+    for tool in (*BUILT_IN.tools, *MCP_TOOLS.tools):
+        yield f"`{tool.name}`", _as_code(tool.__struct_fields__), _docstring(tool).replace("*", r"\*")
 
 
 TABLES = {"methods": _methods, "events": _events, "routes": _routes, "permissions": _permissions, "tools": _tools}
 
 
-def _table(found):
-    head, *rows = TABLES[found[2]]()
-    lines = "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))
-    return f"{found[1]}\n{lines}"
+def _render_table(name):
+    heading, *rows = TABLES[name]()
+    rule = ["---"] * len(heading)
+    return "".join(f"| {' | '.join(row)} |\n" for row in (heading, rule, *rows))
 
 
 def refreshed(page):
-    """The table under each `<!-- tools/reference.py: NAME -->` is written anew."""
-    return re.sub(r"(<!-- tools/reference\.py: (\w+) -->\n)\n(?:\|.*\n)*", _table, page)
+    """Gives a page's text with each of its tables written anew."""
+    return MARKER_AND_TABLE.sub(lambda found: f"{found['marker']}\n{_render_table(found['name'])}", page)
+
+
+def main():
+    for path in DOCS.glob("*.md"):
+        path.write_text(refreshed(path.read_text("utf-8")), "utf-8")
 
 
 if __name__ == "__main__":
-    for path in DOCS.glob("*.md"):
-        path.write_text(refreshed(path.read_text("utf-8")), "utf-8")
+    main()

@@ -1,4 +1,4 @@
-"""Start the tiny llama.cpp model, and have it complete a tool-calling turn through `synapse run`."""
+"""Starts the tiny llama.cpp model, and has it complete a tool-calling turn through `synapse run`."""
 
 import json
 import os
@@ -11,8 +11,8 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
-START_PATIENCE_S = 900  # the first start downloads the server and the model
-MODELS = "openai-chat:tiny", "openai-responses:tiny", "anthropic:tiny"
+START_PATIENCE_S = 900  # The first start downloads the server and the model.
+MODELS = ("openai-chat:tiny", "openai-responses:tiny", "anthropic:tiny")
 
 
 def wait_until_ready(server, url):
@@ -26,14 +26,21 @@ def wait_until_ready(server, url):
 
 def run_turn(model, url, folder):
     (folder / "notes.txt").write_text("The launch is on Tuesday.\n")
-    env = os.environ | {"XDG_CONFIG_HOME": str(folder / "config"), "SYNAPSE_STATE_DIR": str(folder / "state")}
-    env |= {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "", "ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": ""}
+    env = os.environ | {
+        "XDG_CONFIG_HOME": str(folder / "config"),
+        "SYNAPSE_STATE_DIR": str(folder / "state"),
+        "OPENAI_BASE_URL": f"{url}/v1",
+        "OPENAI_API_KEY": "",
+        "ANTHROPIC_BASE_URL": url,
+        "ANTHROPIC_API_KEY": "",
+    }
     command = ["synapse", "run", "--json", "--model", model, "Read the file notes.txt"]
     done = subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, timeout=60)
     payloads = {event["kind"]: event["payload"] for event in map(json.loads, done.stdout.splitlines())}
-    read = "Tuesday" in payloads.get("tool_finished", {}).get("output", "")
     ending = payloads.get("turn_completed", {})
-    if done.returncode or not (read and ending.get("final_text") and ending.get("input_tokens")):
+    has_read_the_file = "Tuesday" in payloads.get("tool_finished", {}).get("output", "")
+    has_answered = ending.get("final_text") and ending.get("input_tokens")
+    if done.returncode != 0 or not has_read_the_file or not has_answered:
         sys.exit(f"{model} failed:\n{json.dumps(payloads, indent=1)}")
     print(f"{model}: read the file, used {ending['input_tokens']} tokens, and said {ending['final_text'][:60]!r}")
 

@@ -1,3 +1,5 @@
+"""Runs the scenarios that are named, or all of them. Each gets a fresh world."""
+
 import sys
 
 import trio
@@ -5,13 +7,30 @@ import trio
 from tools.pressure import entrances, loads
 from tools.scratch import scratch_world
 
-SCENARIOS = (
-    *(loads.tls, loads.watchers, loads.flood, loads.repository, loads.slow_disk, loads.stalls, loads.idle),
-    *(entrances.clients, entrances.editor, entrances.console, entrances.commands),
-)
+SCENARIOS = {
+    "tls": loads.tls,
+    "watchers": loads.watchers,
+    "flood": loads.flood,
+    "repository": loads.repository,
+    "slow_disk": loads.slow_disk,
+    "stalls": loads.stalls,
+    "idle": loads.idle,
+    "clients": entrances.clients,
+    "editor": entrances.editor,
+    "console": entrances.console,
+    "commands": entrances.commands,
+}
 
-for scenario in SCENARIOS:
-    if scenario.__name__ in sys.argv[1:] or not sys.argv[1:]:
+
+def main():
+    names = sys.argv[1:] or list(SCENARIOS)
+    if not set(names) <= SCENARIOS.keys():
+        sys.exit(f"The scenarios are: {', '.join(SCENARIOS)}")
+    for name in names:
         with scratch_world() as world:
             world.model.keeps_requests = False
-            trio.run(scenario, world)
+            trio.run(SCENARIOS[name], world)
+
+
+if __name__ == "__main__":
+    main()
