@@ -1,4 +1,8 @@
-"""Measure coding-agent daemons on identical scripted work. docs/performance.md has the method."""
+"""Measures coding-agent daemons on identical scripted work. docs/performance.md has the method.
+
+A *peer* is a daemon that is measured, and ours is one of them. Each has a driver in `drivers/`, which speaks its
+protocol. Each scenario in `scenarios.py` opens a fresh bench (`bench.py`), and has the peer talk to `fake_model.py`.
+"""
 
 import argparse
 import asyncio
@@ -20,7 +24,7 @@ from scenarios import SCENARIOS
 
 
 def isolate():
-    """Carry on only inside a new network namespace that holds nothing but loopback."""
+    """Starts this program again inside a new network namespace that holds nothing but loopback."""
     if not os.environ.get("ARENA_ISOLATED"):
         flags = "-n" if os.geteuid() == 0 else "-rn"
         os.execvpe(
@@ -33,13 +37,12 @@ def isolate():
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 
-def busy_s():
-    times = psutil.cpu_times()
-    return times.user + times.nice + times.system
-
-
-def own_s():
-    return sum(os.times()[:4])
+def foreign_cpu_s():
+    """Gives the CPU time that this machine has spent on anything but us and the children that we have waited for."""
+    machine = psutil.cpu_times()
+    own = os.times()
+    busy_s = machine.user + machine.nice + machine.system
+    return busy_s - (own.user + own.system + own.children_user + own.children_system)
 
 
 def rounded(value):
@@ -49,7 +52,10 @@ def rounded(value):
 
 
 async def measure(peer, name, options):
-    out, started, others = {}, time.monotonic(), busy_s() - own_s()
+    """Runs one scenario, and gives its figures. If it failed, they have the key FAILED."""
+    out = {}
+    started = time.monotonic()
+    foreign_before = foreign_cpu_s()
     try:
         async with asyncio.timeout(options.limit):
             await SCENARIOS[name](partial(fresh_bench, DRIVERS[peer], options, out), out)
@@ -58,7 +64,7 @@ async def measure(peer, name, options):
     except Exception as error:
         out["FAILED"] = f"{type(error).__name__}: {error}"[:600]
     out["took_s"] = time.monotonic() - started
-    out["foreign_load_cores"] = max(0.0, busy_s() - own_s() - others) / out["took_s"]
+    out["foreign_load_cores"] = max(0.0, foreign_cpu_s() - foreign_before) / out["took_s"]
     return rounded(out)
 
 
@@ -68,7 +74,15 @@ def save(path, peer, fields):
     path.write_text(json.dumps(results, indent=1) + "\n")
 
 
-def main():
+def scenarios_for(peer, chosen):
+    """A driver may name the scenarios that suit it. Only our daemon is given a thousand sessions."""
+    possible = set(getattr(DRIVERS[peer], "scenarios", SCENARIOS))
+    if peer != "ours":
+        possible.discard("conc1000")
+    return [name for name in chosen or SCENARIOS if name in possible]
+
+
+def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peers", nargs="+", choices=DRIVERS, metavar="PEER", help=", ".join(DRIVERS))
     parser.add_argument("--only", action="append", choices=SCENARIOS, help="may be repeated")
@@ -80,22 +94,26 @@ def main():
     options = parser.parse_args()
     if "ours" in options.peers and not options.venv:
         parser.error("peer 'ours' needs --venv")
+    return options
 
+
+def main():
+    options = parse_options()
     isolate()
     adopt_orphans()
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
     failed = False
     for peer in options.peers:
         version = DRIVERS[peer](Path(), options).version()
-        possible = getattr(DRIVERS[peer], "scenarios", SCENARIOS.keys() - ({"conc1000"} if peer != "ours" else set()))
-        for name in [name for name in options.only or SCENARIOS if name in possible]:
+        for name in scenarios_for(peer, options.only):
             result = asyncio.run(measure(peer, name, options))
-            failed |= "FAILED" in result
+            if "FAILED" in result:
+                failed = True
             print(f"{peer} ({version}) {name}: {json.dumps(result)}", flush=True)
             if options.json:
                 save(options.json, peer, {"version": version, name: result})
-    return int(failed)
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

@@ -34,10 +34,13 @@ def sse(payload, event=None):
 
 
 class ChatWire:
+    """Encodes one reply for the Chat Completions API."""
+
     history_key = "messages"
 
     def __init__(self, reply_id, prompt_tokens):
-        self.id, self.prompt_tokens = reply_id, prompt_tokens
+        self.id = reply_id
+        self.prompt_tokens = prompt_tokens
 
     @staticmethod
     def tool_results(history):
@@ -60,17 +63,21 @@ class ChatWire:
             function = {"name": call["name"], "arguments": call["arguments"]}
             item = {"index": 0, "id": call["call_id"], "type": "function", "function": function}
             out += self.chunk({"tool_calls": [item]})
-        n_in, n_out = self.prompt_tokens, len(text) // 4 + 1
+        n_in = self.prompt_tokens
+        n_out = len(text) // 4 + 1
         usage = {"prompt_tokens": n_in, "completion_tokens": n_out, "total_tokens": n_in + n_out}
         out += self.chunk({}, "tool_calls" if call else "stop", usage=usage)
         return out + b"data: [DONE]\n\n"
 
 
 class ResponsesWire:
+    """Encodes one reply for the Responses API."""
+
     history_key = "input"
 
     def __init__(self, reply_id, prompt_tokens):
-        self.id, self.prompt_tokens = reply_id, prompt_tokens
+        self.id = reply_id
+        self.prompt_tokens = prompt_tokens
         self.message = {"type": "message", "id": f"msg_{reply_id}", "role": "assistant"}
 
     @staticmethod
@@ -99,7 +106,8 @@ class ResponsesWire:
         if call:
             items.append({"type": "function_call", "id": f"fc_{self.id}", **call})
         out = b"".join(self.event("output_item.done", output_index=i, item=item) for i, item in enumerate(items))
-        n_in, n_out = self.prompt_tokens, len(text) // 4 + 1
+        n_in = self.prompt_tokens
+        n_out = len(text) // 4 + 1
         usage = {"input_tokens": n_in, "output_tokens": n_out, "total_tokens": n_in + n_out}
         done = {"id": self.id, "status": "completed", "output": items, "usage": usage}
         return out + self.event("completed", response=done)
@@ -115,6 +123,8 @@ def find_script(history):
 
 
 class FakeModel:
+    """Answers by the script in the prompt. `tools` is what the peer's driver gives from its `tools()`."""
+
     def __init__(self, tools):
         self.tools = tools
         self.logs = defaultdict(lambda: {"requests": [], "results_ok": 0, "text": ""})
@@ -126,7 +136,7 @@ class FakeModel:
         return {"call_id": call_id, "name": name, "arguments": arguments}
 
     def next_call(self, script, results, log):
-        """Check the previous tool result and return the next call, or None when done."""
+        """Checks the previous tool result, and gives the next call, or None if the script has no more."""
         prefix = f"call_{script['id']}_"
         step = sum(call_id.startswith(prefix) for call_id in results)
         if step:
@@ -152,8 +162,9 @@ class FakeModel:
         wire = wire_type(f"r{self.totals['requests']}", len(raw) // 4)
         history = body[wire.history_key]
         script = find_script(history)
-        if not script or not (body.get("tools") or not self.tools):
-            self.totals["side_requests"] += 1  # titles, summaries and the like
+        lacks_the_peers_tools = self.tools and not body.get("tools")
+        if not script or lacks_the_peers_tools:  # The peer asks for a title, a summary or the like.
+            self.totals["side_requests"] += 1
             script = {"id": "side"}
         log = self.logs[script["id"]]
         tools = body.get("tools", [])
@@ -186,8 +197,10 @@ class FakeModel:
         return response
 
     async def speak(self, response, wire, script, count):
-        rate, width = float(script.get("rate", 0)), int(script.get("width", 0))
-        started, said = time.monotonic(), []
+        rate = float(script.get("rate", 0))
+        width = int(script.get("width", 0))
+        started = time.monotonic()
+        said = []
         for i in range(count):
             if rate:
                 await asyncio.sleep(started + i / rate - time.monotonic())

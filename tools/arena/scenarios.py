@@ -1,5 +1,8 @@
-"""The scenarios. Each gets `fresh` (opens a new bench) and `out`, which it fills as it goes,
-so that what was measured before a failure or a timeout is still reported."""
+"""The scenarios.
+
+Each gets `fresh`, which opens a new bench, and the dictionary `out`. It fills that with figures as it goes, so that
+what was measured before a failure or a timeout is still reported.
+"""
 
 import asyncio
 import json
@@ -29,16 +32,24 @@ async def until(condition, seconds, what):
 
 
 async def cold(fresh, out):
-    """Median of three starts, each with an empty HOME; also the sizes of prompt and install."""
-    runs = []
+    """Takes the median of three starts, each with an empty HOME, and the sizes of the prompt and the install."""
+    ready_s = []
+    first_turn_s = []
+    cpu_s = []
     for _ in range(3):
         async with fresh() as bench:
             driver = bench.driver
             ready = time.monotonic()
             turn = await bench.turn(await driver.new_session())
-            runs.append((ready - driver.spawned, turn.ended - driver.spawned, bench.tree.cpu_s()))
-        out["ready_s"], out["first_turn_s"], out["cpu_s"] = map(median, zip(*runs, strict=True))
-        out["first_turn_runs_s"] = [round(run[1], 2) for run in runs]
+            ready_s.append(ready - driver.spawned)
+            first_turn_s.append(turn.ended - driver.spawned)
+            cpu_s.append(bench.tree.cpu_s())
+        out.update(
+            ready_s=median(ready_s),
+            first_turn_s=median(first_turn_s),
+            cpu_s=median(cpu_s),
+            first_turn_runs_s=[round(seconds, 2) for seconds in first_turn_s],
+        )
     request = turn.log["requests"][0]
     out.update(
         request_bytes=request["bytes"],
@@ -51,11 +62,13 @@ async def cold(fresh, out):
 
 
 async def memory(fresh, out):
+    """Measures the memory of an idle daemon with one session, and with a hundred."""
     async with fresh() as bench:
         await bench.warm_session()
         await asyncio.sleep(SETTLE_S)
         out["idle_mb"] = bench.tree.pss_mb()
-        started, cpu = time.monotonic(), bench.tree.cpu_s()
+        started = time.monotonic()
+        cpu = bench.tree.cpu_s()
         for count in range(2, 101):
             await bench.warm_session()
             out["sessions"] = count
@@ -70,13 +83,15 @@ async def memory(fresh, out):
 
 
 async def warm(fresh, out):
+    """Times one-token turns in a session that is already loaded."""
     async with fresh() as bench:
         session = await bench.warm_session()
         await asyncio.sleep(1)
-        cpu, turns = bench.tree.cpu_s(), []
+        cpu = bench.tree.cpu_s()
+        turns = []
         for _ in range(30):
             turns.append(await bench.turn(session))
-            await asyncio.sleep(0.1)  # work left over from one turn is not billed to the next
+            await asyncio.sleep(0.1)  # Work that is left over from one turn must not be billed to the next.
         out.update(
             first_delta_ms=median(t.first_ms for t in turns),
             turn_ms=median(t.total_ms for t in turns),
@@ -87,6 +102,7 @@ async def warm(fresh, out):
 
 
 async def stream(fresh, out):
+    """Times one answer of 20,000 deltas, which the model sends as fast as it can."""
     count = 20_000
     async with fresh() as bench:
         session = await bench.warm_session()
@@ -106,6 +122,7 @@ async def stream(fresh, out):
 
 
 async def tools(fresh, out):
+    """Times a turn of many file reads and a turn of many commands, with one call in each step."""
     async with fresh() as bench:
         for kind, count in (("read", 50), ("shell", 20)):
             session = await bench.driver.new_session()
@@ -122,7 +139,7 @@ async def tools(fresh, out):
 
 
 def delays_ms(turn):
-    """Arrival time minus the model's send time, per model delta, however they were batched."""
+    """Gives the delay of each of the model's deltas, however the peer batched them. Each holds its sending time."""
     pending = ""
     for arrived, text in turn.deltas:
         *words, pending = (pending + text).split(";")
@@ -131,7 +148,7 @@ def delays_ms(turn):
 
 
 async def concurrency(fresh, out, count):
-    """Every session streams 300 deltas at 50 a second: 6 s if the daemon adds nothing."""
+    """Every session streams 300 deltas at 50 a second, which takes 6 s if the daemon adds nothing."""
     async with fresh() as bench:
         await bench.warm_session()
         sessions = []
@@ -139,10 +156,12 @@ async def concurrency(fresh, out, count):
             sessions.append(await bench.driver.new_session())
             out["opened"] = len(sessions)
         await asyncio.sleep(1)
-        started, cpu = time.monotonic(), bench.tree.cpu_s()
-        turns, errors = [], []
+        started = time.monotonic()
+        cpu = bench.tree.cpu_s()
+        turns = []
+        errors = []
 
-        async def one(session):
+        async def run_turn(session):
             try:
                 turn = await bench.begin(session, say=300, rate=50)
                 await turn.done.wait()
@@ -154,7 +173,7 @@ async def concurrency(fresh, out, count):
             begun = filter(None, map(bench.driver.turns.get, sessions))
             return sum(turn.text.count(";") for turn in begun)
 
-        running = asyncio.gather(*map(one, sessions), return_exceptions=True)
+        running = asyncio.gather(*map(run_turn, sessions), return_exceptions=True)
         try:
             await until(lambda: errors or received(), STALL_S, "any delta at all")
             await running
@@ -188,10 +207,12 @@ async def concurrency(fresh, out, count):
 
 
 async def long_session(fresh, out):
+    """Shows how a turn's time grows over 200 turns of one session."""
     async with fresh() as bench:
-        await bench.warm_session()  # so that turn 1 below does not pay for the daemon's start
+        await bench.warm_session()  # Turn 1 below must not pay for the daemon's start.
         session = await bench.driver.new_session()
-        times, cpu = [], bench.tree.cpu_s()
+        times = []
+        cpu = bench.tree.cpu_s()
         for number in range(1, 201):
             turn = await bench.turn(session, say=16, width=128)
             times.append(turn.total_ms)
@@ -213,14 +234,14 @@ async def long_session(fresh, out):
 
 
 async def fault(fresh, out, how):
-    """Signal the daemon alone, once during a shell call and once in the middle of an answer."""
+    """Signals the daemon alone, once during a shell call and once in the middle of an answer."""
     for moment in ("tool", "text"):
         async with fresh() as bench:
             await interrupt(bench, out.setdefault(f"during_{moment}", {}), how, moment)
 
 
 async def idle_exit(fresh, out):
-    """The control for `sigterm`: clients connected, no turn running."""
+    """This is the control for `sigterm`: clients are connected, but no turn is running."""
     async with fresh() as bench:
         await bench.warm_session()
         await asyncio.sleep(1)
@@ -231,7 +252,9 @@ async def idle_exit(fresh, out):
 
 
 async def interrupt(bench, out, how, moment):
-    driver, tree = bench.driver, bench.tree
+    """Sends the signal `how` during a turn, and reports what is left running and what a restart has kept."""
+    driver = bench.driver
+    tree = bench.tree
     session = await bench.warm_session()
     turn = await bench.begin(session, say=20, width=12, hang=moment)
     if moment == "tool":

@@ -1,3 +1,5 @@
+"""One driver for each peer, by the name that the command line takes."""
+
 from .codex import Codex
 from .direct import Direct
 from .opencode import Opencode, OpencodeNoSnapshot

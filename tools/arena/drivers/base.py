@@ -10,8 +10,8 @@ from pathlib import Path
 
 import aiohttp
 
-ARENA_HOME = Path(os.environ["ARENA_HOME"])  # where the peers are installed
-CONTEXT_WINDOW = 1_000_000  # large enough that no scenario triggers compaction
+ARENA_HOME = Path(os.environ["ARENA_HOME"])  # The peers are installed here.
+CONTEXT_WINDOW = 1_000_000  # This is large enough that no scenario triggers compaction.
 
 
 class Failure(Exception):
@@ -19,13 +19,15 @@ class Failure(Exception):
 
 
 class Turn:
-    """One turn as the client sees it; times are `time.monotonic()`."""
+    """One turn as the client sees it. Its times are those of `time.monotonic()`."""
 
     def __init__(self, script_id):
         self.script_id = script_id
         self.submitted = time.monotonic()
-        self.deltas = []  # (arrival time, text)
-        self.ended = self.error = None
+        self.deltas = []  # Each is a pair of its arrival time and its text.
+        self.ended = None
+        self.error = None
+        self.log = None  # This is what the model saw and sent, once the bench has verified the turn.
         self.done = asyncio.Event()
 
     def add(self, text):
@@ -34,7 +36,8 @@ class Turn:
 
     def end(self, error=None):
         if not self.done.is_set():
-            self.ended, self.error = time.monotonic(), error
+            self.ended = time.monotonic()
+            self.error = error
             self.done.set()
 
     @property
@@ -51,38 +54,45 @@ class Turn:
 
 
 class Driver:
-    """Subclasses supply the six methods at the top, `tools` and `install_dir`."""
+    """Starts one peer and speaks its protocol. A subclass supplies `install_dir` and the first six methods."""
 
     install_dir = None
 
     def tools(self):
-        """{"read" | "shell": [tool name, arguments]}, with $ARG for a file name or a command."""
+        """Maps "read" and "shell" to [tool name, arguments], in which $ARG stands for a file name or a command."""
         raise NotImplementedError
 
     def version(self):
         raise NotImplementedError
 
     async def start(self):
-        """Write the config, spawn the daemon, return after its first successful request."""
+        """Writes the config, spawns the daemon, and returns after its first successful request."""
         raise NotImplementedError
 
     async def new_session(self):
-        """Create a session, subscribe to its events and return its id."""
+        """Creates a session, subscribes to its events, and gives its id."""
         raise NotImplementedError
 
     async def submit(self, session, text):
-        """Start a turn; its events must reach `self.turns[session]`."""
+        """Starts a turn, whose events must reach `self.turns[session]`."""
         raise NotImplementedError
 
     async def reopen(self, session):
-        """After a restart: subscribe again and return (stored history, state in words)."""
+        """Subscribes again after a restart. It gives the stored history, and the session's state in words."""
         raise NotImplementedError
 
     def __init__(self, scratch, options):
         self.options = options
-        self.scratch, self.home, self.work = scratch, scratch / "home", scratch / "work"
-        self.model_url = self.process = self.http = self.spawned = None
-        self.turns, self.tasks, self.notes = {}, [], {}
+        self.scratch = scratch
+        self.home = scratch / "home"
+        self.work = scratch / "work"
+        self.model_url = None
+        self.http = None
+        self.process = None
+        self.spawned = None  # This is the time at which the daemon was started.
+        self.turns = {}  # This holds each session's latest turn.
+        self.tasks = []
+        self.notes = {}  # These are added to the scenario's figures.
 
     def write(self, relative, text):
         path = self.home / relative
@@ -118,7 +128,7 @@ class Driver:
             )
 
     async def when_up(self, attempt):
-        """Repeat `attempt` until the daemon's port answers."""
+        """Repeats `attempt` until the daemon's port answers."""
         while self.process.returncode is None:
             try:
                 return await attempt()
@@ -137,12 +147,13 @@ class Driver:
         self.tasks.append(asyncio.create_task(coroutine))
 
     def lost(self, sessions, why):
+        """Fails the turns of sessions whose connection has closed."""
         for session in sessions:
             if session in self.turns:
                 self.turns[session].end(why)
 
     async def exited(self):
-        # Not `process.wait()`, which also waits for orphans that hold the daemon's stdout.
+        # `process.wait()` would also wait for any orphans that hold the daemon's stdout.
         while self.process.returncode is None:
             await asyncio.sleep(0.002)
         return self.process.returncode
@@ -155,23 +166,28 @@ class Driver:
             task.cancel()
         if self.http:
             await self.http.close()
-        self.turns, self.tasks = {}, []
+        self.turns = {}
+        self.tasks = []
 
 
 class RpcError(Failure):
-    pass
+    """The peer answered a request with an error."""
 
 
 class Rpc:
-    """A JSON-RPC client on an open WebSocket; `read()` must be running."""
+    """A JSON-RPC client on an open WebSocket. Its `read()` must be running in a task."""
 
     def __init__(self, ws, on_notification, on_close):
-        self.ws, self.on_notification, self.on_close = ws, on_notification, on_close
-        self.ids, self.waiting = itertools.count(1), {}
+        self.ws = ws
+        self.on_notification = on_notification
+        self.on_close = on_close
+        self.ids = itertools.count(1)
+        self.waiting = {}
 
     async def call(self, method, **params):
         number = next(self.ids)
-        reply = self.waiting[number] = asyncio.get_running_loop().create_future()
+        reply = asyncio.get_running_loop().create_future()
+        self.waiting[number] = reply
         await self.ws.send_json({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
         message = await reply
         if "error" in message:

@@ -41,7 +41,7 @@ class Codex(Driver):
 
     async def start(self):
         self.write(".codex/config.toml", CONFIG.format(window=CONTEXT_WINDOW, url=self.model_url))
-        # The native program, not npm's Node launcher.
+        # We start the native program, so that npm's Node launcher is not measured.
         program = next(self.install_dir.glob("node_modules/@openai/codex-*/vendor/*/bin/codex"))
         url = f"ws://127.0.0.1:{free_port()}"
         await self.spawn([program, "app-server", "--listen", url])

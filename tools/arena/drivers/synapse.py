@@ -18,7 +18,7 @@ context_window = {window}
 
 
 class Ours(Driver):
-    """Installed in --venv, with its default mode and durability. One connection a session, as clients would have."""
+    """Runs the daemon in --venv with its default mode and durability. Each session has its own connection."""
 
     async def start(self):
         state = self.home / "state"
@@ -29,7 +29,8 @@ class Ours(Driver):
             raise Failure("daemon exited without a ready line")
         self.url = f"ws://127.0.0.1:{json.loads(ready)['port']}"
         self.token = (state / "token").read_text().strip()
-        self.links, self.cursors = {}, {}
+        self.links = {}  # Separate clients would each have a connection too.
+        self.cursors = {}
         self.control = await self.dial(None)
         project = await self.control.call("runtime.project.register", workspace_path=str(self.work))
         self.project = project["project_id"]
@@ -58,7 +59,8 @@ class Ours(Driver):
         if method != "runtime.event":
             turn.end(f"{method}: {params}")
             return
-        kind, payload = params["event"]["kind"], params["event"]["payload"]
+        kind = params["event"]["kind"]
+        payload = params["event"]["payload"]
         if kind == "answer_delta":
             turn.add(payload["text"])
         elif kind == "turn_completed":
@@ -70,7 +72,8 @@ class Ours(Driver):
         return {"project_id": self.project, "thread_id": session}
 
     async def attach(self, session):
-        rpc = self.links[session] = await self.dial(session)
+        rpc = await self.dial(session)
+        self.links[session] = rpc
         view = (await rpc.call("runtime.session.open", session=self.ref(session)))["view"]
         self.cursors[session] = view["latest_sequence"]
         await self.watch(session)
@@ -102,18 +105,21 @@ class Ours(Driver):
 
     def configure(self):
         self.write(".config/synapse/config.toml", CONFIG.format(url=self.model_url, window=CONTEXT_WINDOW))
-        return {"ARENA_KEY": "fake"} | ({"SYNAPSE_MODE": self.options.mode} if self.options.mode else {})
+        env = {"ARENA_KEY": "fake"}
+        if self.options.mode:
+            env["SYNAPSE_MODE"] = self.options.mode
+        return env
 
     async def reopen(self, session):
-        """A restart resumes the interrupted run, and the script would hang it again: cancel it."""
+        """A restart resumes the interrupted run, and the script would hang it again, so this cancels it."""
         rpc_session = self.ref(session)
         view = await self.attach(session)
-        rpc, found = self.links[session], view["status"]
+        rpc = self.links[session]
         if view["active_turn_id"]:
-            with suppress(RpcError):  # it may have ended meanwhile
+            with suppress(RpcError):  # It may have ended meanwhile.
                 await rpc.call("runtime.turn.cancel", session=rpc_session, expected_turn_id=view["active_turn_id"])
         while (await rpc.call("runtime.session.get", session=rpc_session))["active_turn_id"]:
             await asyncio.sleep(0.05)
-        await asyncio.sleep(0.2)  # its ending must not be taken for the next turn's
+        await asyncio.sleep(0.2)  # Its ending must not be taken for the next turn's.
         history = await rpc.call("runtime.session.history", session=rpc_session)
-        return history["events"], f"{found}, {history['total_turns']} turns in history"
+        return history["events"], f"{view['status']}, {history['total_turns']} turns in history"
