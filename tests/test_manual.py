@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import click
@@ -20,19 +21,44 @@ from tools import reference
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text("utf-8") for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 TOKENS = {path: MarkdownIt("js-default").parse(text) for path, text in PAGES.items()}
-INLINE = [(path, child) for path, tokens in TOKENS.items() for token in tokens for child in token.children or ()]
+
+
+def inline_tokens():
+    """Yields each link, picture, code span and piece of text, with its page."""
+    for path, tokens in TOKENS.items():
+        for token in tokens:
+            for child in token.children or ():
+                yield path, child
 
 
 def blocks(language):
+    """Gives the content of each code block in that language."""
     found = [token.content for tokens in TOKENS.values() for token in tokens if token.info == language]
     assert found
     return found
 
 
+def anchors(path):
+    """Gives the anchors that GitHub makes from a page's headings."""
+    headings = [text.content for tag, text in pairwise(TOKENS[path]) if tag.type == "heading_open"]
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def find_command(words):
+    """Gives the subcommand that the first words name, and the words that are left."""
+    command = synapse
+    while isinstance(command, click.Group) and words and not words[0].startswith("-"):
+        name, *words = words
+        command = command.get_command(click.Context(command), name)
+        assert command, name
+    return command, words
+
+
 def test_the_reference_tables_are_fresh():
     stale = [path.name for path, text in PAGES.items() if reference.refreshed(text) != text]
     assert stale == [], "run: python -m tools.reference"
-    assert set(re.findall(r"reference\.py: (\w+) -->\n\n\|", "".join(PAGES.values()))) == set(reference.TABLES)
+    tables_in_use = re.findall(r"reference\.py: (\w+) -->\n\n\|", "".join(PAGES.values()))
+    assert set(tables_in_use) == set(reference.TABLES)
 
 
 def test_every_provider_and_model_setting_is_described():
@@ -41,39 +67,35 @@ def test_every_provider_and_model_setting_is_described():
 
 
 def test_links_and_anchors_resolve():
-    def anchors(path):
-        headings = (TOKENS[path][i + 1] for i, token in enumerate(TOKENS[path]) if token.type == "heading_open")
-        return [re.sub(r"[^\w -]", "", each.content.lower()).replace(" ", "-") for each in headings]
-
-    for path, token in INLINE:
-        if (link := token.attrs.get("href") or token.attrs.get("src")) and "://" not in link:
-            name, _, anchor = link.partition("#")
-            target = (path.parent / name).resolve() if name else path
-            assert anchor in anchors(target) if anchor else target.exists(), f"{path.name}: {link}"
-
-
-def _command(words):
-    command = synapse
-    while isinstance(command, click.Group) and words and not words[0].startswith("-"):
-        command, words = command.get_command(click.Context(command), words[0]), words[1:]
-        assert command
-    return command, words
+    for path, token in inline_tokens():
+        link = token.attrs.get("href") or token.attrs.get("src")
+        if not link or "://" in link:
+            continue
+        name, _, anchor = link.partition("#")
+        target = (path.parent / name).resolve() if name else path
+        assert target.exists(), f"{path.name}: {link}"
+        if anchor:
+            assert anchor in anchors(target), f"{path.name}: {link}"
 
 
 def test_every_command_line_parses():
-    lines = re.findall(r"(?m)(?:^|[ (/])synapse( [^)\n]*|$)", re.sub(r"(?m) +#.*", "", "".join(blocks("sh"))))
+    without_comments = re.sub(r"(?m) +#.*", "", "".join(blocks("sh")))
+    lines = re.findall(r"(?m)(?:^|[ (/])synapse( [^)\n]*|$)", without_comments)
     assert len(lines) > 15
     for line in lines:
-        command, arguments = _command(shlex.split(line) or ["chat"])
+        command, arguments = find_command(shlex.split(line) or ["chat"])
         command.make_context(line, arguments)
 
 
 def test_commands_and_options_named_in_prose_exist():
-    for path, token in INLINE:
-        if token.type == "code_inline" and (found := re.match(r"synapse((?: [a-z]+\b)+)(.*)", token.content)):
-            command, _ = _command(found[1].split())
-            known = {"--help", *(name for each in command.params for name in each.opts)}
-            assert set(re.findall(r"(?<![\w-])--?[a-z-]+", found[2])) <= known, f"{path.name}: {token.content}"
+    for path, token in inline_tokens():
+        mention = re.match(r"synapse(?P<words>(?: [a-z]+\b)+)(?P<rest>.*)", token.content)
+        if token.type != "code_inline" or not mention:
+            continue
+        command, _ = find_command(mention["words"].split())
+        known_options = {"--help", *(name for parameter in command.params for name in parameter.opts)}
+        named_options = set(re.findall(r"(?<![\w-])--?[a-z-]+", mention["rest"]))
+        assert named_options <= known_options, f"{path.name}: {token.content}"
 
 
 @pytest.mark.parametrize("block", blocks("toml"), ids=lambda block: block.split()[0])
@@ -84,7 +106,8 @@ def test_settings_load(world, block):
 
 def test_json_is_json():
     for block in blocks("json"):
-        json.loads("[" + re.sub(r"\}\n\{", "},{", block) + "]")
+        values = block.replace("}\n{", "},{")  # A block may show several objects, one after another.
+        json.loads(f"[{values}]")
 
 
 def test_the_skill_is_found(world):
@@ -93,10 +116,8 @@ def test_the_skill_is_found(world):
 
 
 def test_the_python_and_curl_examples_run(world, needs):
-    [script], [shell] = (
-        [each for each in blocks("python") if "connect" in each],
-        [each for each in blocks("sh") if "curl" in each],
-    )
+    [script] = [block for block in blocks("python") if "connect" in block]
+    [shell] = [block for block in blocks("sh") if "curl" in block]
     world.model.script("It is empty.")
     with world.daemon_process():
         assert world.run(sys.executable, "-c", script).stdout == "It is empty."

@@ -1,4 +1,4 @@
-"""Instructions and skills, as people really save them."""
+"""Instructions and skills are understood in the forms in which people really save them."""
 
 import pytest
 
@@ -30,14 +30,17 @@ def test_a_skills_prose_need_not_be_yaml(world, lines, description):
     ],
 )
 async def test_what_the_model_is_told_of_the_instructions(world, talk, content, told):
-    world.write("AGENTS.md", content), world.write("CLAUDE.md", "the other rules")
+    world.write("AGENTS.md", content)
+    world.write("CLAUDE.md", "the other rules")
     await talk.turn()
     assert world.model.requests[0].texts("system")[0].endswith(told)
 
 
 async def test_instructions_linked_from_outside_are_left_out_but_not_in_silence(world, talk):
-    (outside := world.home / "rules.md").write_text("private words")
+    outside = world.home / "rules.md"
+    outside.write_text("private words")
     (world.work / "AGENTS.md").symlink_to(outside)
     await talk.turn()
     [system] = world.model.requests[0].texts("system")
-    assert ("AGENTS.md is left out" in system, "private words" in system) == (True, False)
+    assert "AGENTS.md is left out" in system
+    assert "private words" not in system

@@ -10,10 +10,16 @@ import trio_websocket
 from synapse.tasks import open_background
 from tests.harness.world import PATIENCE_S
 
+_FINAL_BIT = 0x80
+_MASK_BIT = 0x80
+
 
 class RawSocket:
+    """A WebSocket that sends and receives JSON, and checks nothing."""
+
     def __init__(self, socket):
-        self.socket, self._ids = socket, count(1)
+        self.socket = socket
+        self._ids = count(1)
 
     async def receive(self):
         with trio.fail_after(PATIENCE_S):
@@ -31,6 +37,7 @@ class RawSocket:
         return await self.receive()
 
     async def close_code(self):
+        """Reads until the daemon closes the connection, and gives the code that it closed with."""
         try:
             while True:
                 await self.receive()
@@ -48,17 +55,19 @@ def error_of(reply):
 
 @asynccontextmanager
 async def open_raw(world, *extra, authorization=None):
-    values = [f"Bearer {world.token}"] if authorization is None else authorization
-    headers = [*(("Authorization", value) for value in values), *extra]
+    """`extra` are further headers, as pairs. `authorization` is a list with a value for each such header to send."""
+    if authorization is None:
+        authorization = [f"Bearer {world.token}"]
+    headers = [("Authorization", value) for value in authorization]
+    headers += extra
+    encoded = [(name.encode(), value.encode()) for name, value in headers]
     async with open_background() as nursery, await trio.open_tcp_stream("127.0.0.1", world.port) as stream:
-        encoded = [(name.encode(), value.encode()) for name, value in headers]
-        yield RawSocket(
-            await trio_websocket.wrap_client_stream(nursery, stream, "127.0.0.1", "/", extra_headers=encoded)
-        )
+        socket = await trio_websocket.wrap_client_stream(nursery, stream, "127.0.0.1", "/", extra_headers=encoded)
+        yield RawSocket(socket)
 
 
 def upgrade(world, **headers):
-    """The bytes of a WebSocket handshake."""
+    """Gives the bytes of a WebSocket handshake. An underscore in a header's name stands for a hyphen."""
     fields = {
         "Host": f"127.0.0.1:{world.port}",
         "Authorization": f"Bearer {world.token}",
@@ -66,26 +75,40 @@ def upgrade(world, **headers):
         "Connection": "Upgrade",
         "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA==",
         "Sec-WebSocket-Version": "13",
-    } | {name.replace("_", "-"): value for name, value in headers.items()}
-    return ("GET / HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in fields.items()) + "\r\n").encode()
+    }
+    for name, value in headers.items():
+        fields[name.replace("_", "-")] = value
+    lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    return f"GET / HTTP/1.1\r\n{lines}\r\n".encode()
 
 
 def frame(payload, opcode=1, final=True):
-    """A client's frame, with a mask of zeros."""
-    payload = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+    """Gives the bytes of a client's WebSocket frame. Its mask is all zeros, so the payload stays as it is."""
+    if not isinstance(payload, bytes):
+        payload = json.dumps(payload).encode()
+    first_byte = (_FINAL_BIT | opcode) if final else opcode
     size = len(payload)
-    length = [0x80 | size] if size < 126 else [0xFE, *size.to_bytes(2)] if size < 65536 else [0xFF, *size.to_bytes(8)]
-    return bytes([0x80 * final | opcode, *length, 0, 0, 0, 0]) + payload
+    if size < 126:
+        length = bytes([_MASK_BIT | size])
+    elif size < 2**16:
+        length = bytes([_MASK_BIT | 126]) + size.to_bytes(2)
+    else:
+        length = bytes([_MASK_BIT | 127]) + size.to_bytes(8)
+    mask = bytes(4)
+    return bytes([first_byte]) + length + mask + payload
 
 
 @asynccontextmanager
 async def open_tcp(world, data):
-    """Send bytes, and give the stream with the head of the response."""
+    """Sends bytes, and gives the stream and the head of the response."""
     async with await trio.open_tcp_stream("127.0.0.1", world.port) as stream:
         await stream.send_all(data)
         head = b""
         with trio.fail_after(PATIENCE_S):
-            while not head.endswith(b"\r\n\r\n") and (byte := await stream.receive_some(1)):
+            while not head.endswith(b"\r\n\r\n"):
+                byte = await stream.receive_some(1)  # Reading more could take bytes that follow the head.
+                if not byte:
+                    break
                 head += byte
         yield stream, head
 
