@@ -24,6 +24,9 @@ from synapse.workspace.processes import open_process
 
 STOP_TIMEOUT_S = 2  # Only a process that is stuck in the kernel takes this long to end.
 
+# `python -` would do the same, but would keep the script's syntax tree in memory for as long as the script runs.
+_RUN_STDIN = "import sys; exec(compile(sys.stdin.buffer.read(), '<stdin>', 'exec'))"
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -202,7 +205,7 @@ async def _start_supervisor_process(far_end: socket.socket) -> trio.Process:
     env = {name: value for name, value in os.environ.items() if name.endswith("LD_LIBRARY_PATH")}
     with Path(__file__).with_name("supervisor_process.py").open("rb") as script:
         return await trio.lowlevel.open_process(
-            [python, "-I", "-S", "-", "command-supervisor", str(far_end.fileno())],
+            [python, "-I", "-S", "-c", _RUN_STDIN, "command-supervisor", str(far_end.fileno())],
             stdin=script,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
