@@ -10,6 +10,7 @@ import socket
 import stat
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,7 @@ MAX_TOKEN_BYTES = 1024
 MIN_PEPPER_BYTES = 32
 MAX_PEPPER_FILE_BYTES = 64 * 1024  # room for over a thousand rotations
 MAX_NAME_CHARS = 200
+FILE_TIME_STEP_S = 2  # the coarsest step in which any file system counts time
 
 # A link is not followed, and opening a named pipe does not wait. Windows has only the third of these flags.
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
@@ -65,10 +67,26 @@ class PepperFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._peppers: list[bytes] = []
+        self._stamp: tuple[int, ...] | None = None  # of the file that `_peppers` came from
         _create_secret_if_missing(path)
         self.read()  # An unfit file fails the start.
 
     def read(self) -> list[bytes]:
+        """Give the peppers as the file has them now.
+
+        Each request of a credential calls this twice, so a file that has not changed is not read again. Any change to
+        its content, mode or owner moves its change time, unless that falls in the same step of time as the one before.
+        """
+        status = os.lstat(self.path)
+        stamp = status.st_ino, status.st_ctime_ns, status.st_mtime_ns  # On Windows, only the third tells of a write.
+        if stamp != self._stamp:
+            is_settled = time.time() - max(status.st_ctime, status.st_mtime) > FILE_TIME_STEP_S
+            self._peppers = self._read_file()
+            self._stamp = stamp if is_settled else None
+        return self._peppers
+
+    def _read_file(self) -> list[bytes]:
         content = _read_private_file(self.path, MAX_PEPPER_FILE_BYTES + 1)
         if len(content) > MAX_PEPPER_FILE_BYTES:
             raise ValueError(f"{self.path} is larger than {MAX_PEPPER_FILE_BYTES} bytes")

@@ -6,7 +6,9 @@ import stat
 
 import pytest
 
+from synapse.runtime.daemon import private_files
 from synapse.runtime.daemon.private_files import PepperFile, load_node_name, load_token
+from tests.harness.world import wait_until
 
 
 @pytest.fixture
@@ -77,6 +79,22 @@ def test_a_named_pipe_is_refused_without_waiting(tmp_path):
     os.mkfifo(tmp_path / "token", 0o600)
     with pytest.raises(ValueError, match="not a regular file"):
         load_token(tmp_path / "token")
+
+
+@pytest.mark.parametrize("change", [lambda path: path.chmod(0o644), lambda path: path.write_text("too short")])
+def test_a_change_to_a_pepper_file_that_has_long_been_still_is_noticed(tmp_path, monkeypatch, change):
+    def change_in_a_later_step_of_time():
+        change(path)
+        return path.stat().st_ctime_ns != before
+
+    monkeypatch.setattr(private_files, "FILE_TIME_STEP_S", -1)
+    path = tmp_path / "pepper"
+    peppers = PepperFile(path)
+    before = path.stat().st_ctime_ns
+    wait_until(change_in_a_later_step_of_time)
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"chmod|characters"):
+            peppers.read()
 
 
 def test_a_node_keeps_its_name_and_two_on_one_machine_differ(tmp_path):

@@ -11,9 +11,11 @@ import sys
 import time
 from contextlib import closing
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
+from synapse.client import events
 from synapse.runtime.daemon.modules import MODULES
 from synapse.runtime.daemon.options import Refusal
 from tests.harness.raw import open_raw
@@ -209,6 +211,30 @@ async def test_sigterm_in_a_command_ends_it_and_says_goodbye(world):
             await until(lambda: process.poll() is not None)
         assert (process.returncode, process.stderr.read()) == (0, "")
     assert not processes_with(marker)
+
+
+def supervisors_of(daemon):
+    listings = Path(f"/proc/{daemon.pid}/task").glob("*/children")
+    children = [int(pid) for listing in listings for pid in listing.read_text().split()]
+    return [pid for pid in children if pid in processes_with("command-supervisor")]
+
+
+async def test_a_run_outlives_the_supervisor_and_the_next_command_gets_a_new_one(world):
+    waiting = shell("touch started; until [ -e go ]; do sleep 0.01; done")
+    with world.daemon_process() as daemon:
+        async with open_talk(world) as talk:
+            await talk.begin(waiting, "done", mode="full")
+            await until((world.work / "started").exists)
+            [first] = supervisors_of(daemon)
+            os.kill(first, signal.SIGKILL)
+            await until(lambda: not supervisors_of(daemon))
+            world.write("go", "")
+            await talk.until(events.TurnCompleted)
+            assert world.sql("SELECT status FROM runs") == [("succeeded",)]
+            result = await talk.result(shell("echo again"), mode="full")
+            assert "again" in result.output
+            [second] = supervisors_of(daemon)
+            assert second != first
 
 
 async def test_the_log_holds_no_secret_and_no_content(world):
