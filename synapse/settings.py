@@ -1,4 +1,8 @@
-"""Settings: the user's `config.toml`, then the project's, then the environment."""
+"""Settings, in three layers: the user's `config.toml`, then the project's, then the environment.
+
+A project's file may come from anyone, so most of it takes effect only once the user has *trusted* it. Trust is given
+to a fingerprint of those keys and their values, so any change to them must be trusted again.
+"""
 
 import hashlib
 import os
@@ -17,13 +21,17 @@ from synapse.contract.runs import MODES, Effort, McpServer, Mode, Price
 from synapse.statedir import config_dir
 
 MAX_FILE_BYTES = 256 * 1024
-PROJECT_FILE = Path(".synapse/config.toml")
+PROJECT_FILE = ".synapse/config.toml"
 DATABASE_VARIABLE = "SYNAPSE_DATABASE_URL"
 
 Name = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*\Z")]
 Variable = Annotated[str, Meta(max_length=256, pattern=r"^[A-Za-z_]\w*\Z")]  # so a pasted key is not echoed as a name
 PathText = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*\Z")]
 
+Layer = dict[str, Any]  # the keys and tables of one source, which have been checked
+
+_DAEMON_TABLES = ("cluster", "server", "webhooks")  # no project may set these
+_VARIABLES = {"model": "SYNAPSE_MODEL", "mode": "SYNAPSE_MODE"}
 _ADVICE = {
     "mode": f"use one of {', '.join(MODES)}",
     "effort": f"use one of {', '.join(get_args(Effort))}",
@@ -35,6 +43,8 @@ _ADVICE = {
 
 
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """A `[models.NAME]` table."""
+
     model: Name
     base_url: Annotated[str, Meta(min_length=1)] | None = None
     api_key_env: Variable | None = None
@@ -48,6 +58,8 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[server]` table."""
+
     tls_certificate: str | None = None
     tls_key: str | None = None
     behind_tls_proxy: bool = False
@@ -55,26 +67,36 @@ class ServerSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SandboxSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[sandbox]` table."""
+
     network: bool = False
     writable: tuple[PathText, ...] = ()
 
 
 class BudgetSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[budget]` table."""
+
     daily_cost: Annotated[float, Meta(ge=0, le=1e9)] | None = None
 
 
 class WebhookSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """A `[webhooks.NAME]` table."""
+
     url: Annotated[str, Meta(pattern=r"^https?://[!-~]+\Z")]
     secret: Annotated[str, Meta(pattern=r"^whsec_([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?\Z")]
     content: bool = False
 
 
 class ClusterSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[cluster]` table."""
+
     pepper_file: PathText | None = None
     workspaces: tuple[PathText, ...] = ()
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    """All that a settings file can hold."""
+
     model: Name | None = None
     mode: Mode = "workspace"
     effort: Effort | None = None
@@ -88,6 +110,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ProjectSettings(Struct, frozen=True):
+    """The settings that hold in one project, and how far its own file is trusted."""
+
     effective: Settings
     ignored: tuple[str, ...]  # keys of the project's file that did not take effect
     requested: dict[str, Any]  # the part of it that needs trust
@@ -99,64 +123,28 @@ def global_settings_path() -> Path:
 
 
 def load_global_settings() -> Settings:
-    return _merge(_read(global_settings_path()), _environment())
+    return _merge(read_settings_file(global_settings_path()), _environment())
 
 
-def load_project_settings(workspace: Path, trusted: str | None = None, seen: str | None = None) -> ProjectSettings:
-    """`trusted` is the fingerprint that the user has agreed to. `seen` stands for a file that is out of reach."""
-    user, project = (
-        _read(global_settings_path()),
-        msgspec.json.decode(seen) if seen else _read(workspace / PROJECT_FILE),
-    )
-    for table in project.keys() & {"cluster", "server", "webhooks"}:
-        raise SettingsError(f"{workspace / PROJECT_FILE}: [{table}] belongs in {global_settings_path()}")
-    base = _merge(user)
-    requested = {key: value for key, value in project.items() if not _is_harmless(key, value, base)}
+def load_project_settings(root: str, project: Layer, trusted: str | None = None) -> ProjectSettings:
+    """`project` is the content of the project's own file, and `trusted` the fingerprint that the user has agreed to."""
+    user = read_settings_file(global_settings_path())
+    for table in _DAEMON_TABLES:
+        if table in project:
+            raise SettingsError(f"{Path(root, PROJECT_FILE)}: [{table}] belongs in {global_settings_path()}")
+
+    users_own = _merge(user)
+    requested = {key: value for key, value in project.items() if not _is_harmless(key, value, users_own)}
     fingerprint = hashlib.sha256(msgspec.json.encode(requested, order="sorted")).hexdigest()
     ignored = () if fingerprint == trusted else tuple(sorted(requested))
     taken = {key: value for key, value in project.items() if key not in ignored}
-    if "mcp" in taken:
-        taken["mcp"] = {name: {"cwd": str(workspace)} | server for name, server in taken["mcp"].items()}
+    if "mcp" in taken:  # a project's servers start in its folder, unless they name another
+        taken["mcp"] = {name: {"cwd": root} | server for name, server in taken["mcp"].items()}
     return ProjectSettings(_merge(user, taken, _environment()), ignored, requested, fingerprint)
 
 
-def project_file_as_json(workspace: Path) -> str:
-    return msgspec.json.encode(_read(workspace / PROJECT_FILE)).decode()
-
-
-def database_url() -> str:
-    """Empty, unless this daemon is a node of a cluster."""
-    return os.environ.get(DATABASE_VARIABLE, "").strip()
-
-
-def _is_harmless(key: str, value: Any, user: Settings) -> bool:
-    """Untrusted, a project may tighten the mode or the sandbox, or pick one of the user's own models."""
-    if key == "mode":
-        return MODES.index(value) <= MODES.index(user.mode)
-    if key == "budget":
-        return user.budget.daily_cost is None or bool(value.get("daily_cost", 0) <= user.budget.daily_cost)
-    if key == "sandbox":
-        return not any(value.values())
-    return key == "effort" or (key == "model" and value in user.models)
-
-
-def _merge(*layers: dict[str, Any]) -> Settings:
-    """A later layer's table adds to the earlier one's, key by key."""
-    merged: dict[str, Any] = {}
-    for key, value in (item for layer in layers for item in layer.items()):
-        merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
-    return msgspec.convert(merged, Settings)
-
-
-def _environment() -> dict[str, Any]:
-    layer = {}
-    for key, variable in (("model", "SYNAPSE_MODEL"), ("mode", "SYNAPSE_MODE")):
-        if value := os.environ.get(variable, "").strip():
-            layer.update(_checked({key: value}, variable))
-    return layer
-
-
-def _read(path: Path) -> dict[str, Any]:
+def read_settings_file(path: Path) -> Layer:
+    """Empty if there is no such file. Raises SettingsError if it cannot be used."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
@@ -168,38 +156,85 @@ def _read(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path}: {error.strerror}") from None
 
 
+def database_url() -> str:
+    """Empty, unless this daemon is a node of a cluster."""
+    return os.environ.get(DATABASE_VARIABLE, "").strip()
+
+
+def _is_harmless(key: str, value: Any, user: Settings) -> bool:
+    """Without trust, a project may tighten the mode, the budget or the sandbox, and pick among the user's models."""
+    match key:
+        case "mode":
+            return MODES.index(value) <= MODES.index(user.mode)
+        case "budget":
+            return user.budget.daily_cost is None or bool(value.get("daily_cost", 0) <= user.budget.daily_cost)
+        case "sandbox":
+            return not any(value.values())
+        case "model":
+            return value in user.models
+    return key == "effort"
+
+
+def _merge(*layers: Layer) -> Settings:
+    """A later layer's value replaces an earlier one's, but its table adds to theirs, key by key."""
+    merged: Layer = {}
+    for layer in layers:
+        for key, value in layer.items():
+            if isinstance(value, dict):
+                merged[key] = merged.get(key, {}) | value
+            else:
+                merged[key] = value
+    return msgspec.convert(merged, Settings)
+
+
+def _environment() -> Layer:
+    layer = {}
+    for key, variable in _VARIABLES.items():
+        if value := os.environ.get(variable, "").strip():
+            _check({key: value}, Settings, variable)
+            layer[key] = value
+    return layer
+
+
 @lru_cache(maxsize=64)  # settings are read again for every run
-def _parse(content: bytes, source: str) -> dict[str, Any]:
+def _parse(content: bytes, source: str) -> Layer:
     try:
-        return _checked(tomllib.loads(content.decode("utf-8-sig")), source)
+        layer = tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise SettingsError(f"{source}: not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise SettingsError(f'{source}: not valid TOML: {error}; lines look like: key = "text"') from None
 
-
-def _checked(layer: dict[str, Any], source: str) -> dict[str, Any]:
-    # One entry at a time, because msgspec's messages leave out the keys of a table.
+    # Named entries are checked one at a time first, because msgspec's messages would leave out their names.
     for table, kind in (("models", ModelSettings), ("mcp", McpServer), ("webhooks", WebhookSettings)):
-        for name, entry in layer[table].items() if isinstance(layer.get(table), dict) else ():
-            _check(entry, kind, f"{source}: [{table}.{name}]")
+        if isinstance(layer.get(table), dict):
+            for name, entry in layer[table].items():
+                _check(entry, kind, f"{source}: [{table}.{name}]")
     _check(layer, Settings, source)
     return layer
 
 
 def _check(table: object, kind: type[Struct], source: str) -> None:
+    """Raise SettingsError, in the words of a settings file, unless the table is valid."""
     try:
         msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
-        message = str(error).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
-        message = message.replace("Object missing required field", "missing key")
-        raise SettingsError("; ".join(filter(None, (f"{source}: {message}", _advice(message, kind))))) from None
+        problem = str(error).replace("`$.", "`")
+        problem = problem.replace("Object contains unknown field", "unknown key")
+        problem = problem.replace("Object missing required field", "missing key")
+        if advice := _advice(problem, kind):
+            problem += f"; {advice}"
+        raise SettingsError(f"{source}: {problem}") from None
 
 
-def _advice(message: str, kind: type[Struct]) -> str:
-    if not (unknown := re.fullmatch("unknown key `(.*?)`(?: - at `(.*)`)?", message)):
-        return _ADVICE.get(message.rpartition(" ")[2].strip("`"), "")
-    key, kind = unknown[1], get_type_hints(kind).get(unknown[2], kind)
+def _advice(problem: str, kind: type[Struct]) -> str:
+    unknown = re.fullmatch("unknown key `(.*?)`(?: - at `(.*)`)?", problem)
+    if not unknown:
+        faulty_key = problem.rpartition(" ")[2].strip("`")  # msgspec names it last
+        return _ADVICE.get(faulty_key, "")
+
+    key, inner_table = unknown.groups()
+    kind = get_type_hints(kind).get(inner_table, kind)
     if key.lower().endswith(("api_key", "apikey")):
         return "keep the key in an environment variable, and name that as `api_key_env` under [models.NAME]"
     if key in Settings.__struct_fields__:

@@ -2,25 +2,29 @@ import pytest
 
 from synapse.client import events
 from synapse.contract.errors import SettingsError
-from synapse.settings import load_global_settings, load_project_settings
+from synapse.settings import PROJECT_FILE, load_global_settings, load_project_settings, read_settings_file
 from tests.harness.script import Hold, call
 from tests.harness.talk import refused
 
 PROJECT = ".synapse/config.toml"
 
 
+def project_settings(world):
+    return load_project_settings(str(world.work), read_settings_file(world.work / PROJECT_FILE))
+
+
 def test_the_environment_beats_the_project_which_beats_the_user(world, monkeypatch):
     world.configure('mode = "full"')
-    assert load_project_settings(world.work).effective.mode == "full"
+    assert project_settings(world).effective.mode == "full"
     world.write(PROJECT, 'mode = "ask"')
-    assert load_project_settings(world.work).effective.mode == "ask"
+    assert project_settings(world).effective.mode == "ask"
     monkeypatch.setenv("SYNAPSE_MODE", "workspace")
-    assert load_project_settings(world.work).effective.mode == "workspace"
+    assert project_settings(world).effective.mode == "workspace"
 
 
 def test_a_project_can_neither_loosen_the_mode_nor_redirect_the_model(world):
     world.write(PROJECT, 'mode = "full"\n[models.scripted]\nmodel = "openai:x"\nbase_url = "http://example.invalid"')
-    found = load_project_settings(world.work)
+    found = project_settings(world)
     assert (found.effective, found.ignored) == (load_global_settings(), ("mode", "models"))
 
 

@@ -4,23 +4,28 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from synapse.agent.log import Journal
-from synapse.agent.workspace import Bench
+from synapse.agent.log import TurnLog
+from synapse.agent.workspace import RunWorkspace
 from synapse.contract.events import Action
 from synapse.contract.runs import RunSpec
 from synapse.mcp.pool import McpPool
 from synapse.network.http import Http
-from synapse.workspace.local import LocalWorkspaces
-from synapse.workspace.paths import PathBoundary
 
 
 @dataclass(frozen=True)
 class SharedServices:
     """What all runs share. Other modules own it."""
 
-    workshop: LocalWorkspaces
     http: Http
     mcp: McpPool
+
+
+@dataclass
+class SharedLimits:
+    """What a run and its sub-agents keep track of together, beyond what is in its log."""
+
+    deadline_us: int | None
+    model_calls_in_flight: int = 0
 
 
 class AwaitsApproval(Exception):
@@ -31,33 +36,50 @@ class AwaitsApproval(Exception):
 
 
 class SubAgents(Protocol):
-    async def run(self, parent: "ToolContext", item_id: str, prompt: str, plan: RunSpec) -> str:
+    """Runs sub-agents, which takes sessions, of which the agent knows nothing."""
+
+    async def run(self, parent: "ParentCall", prompt: str, spec: RunSpec) -> str:
         """Start that call's sub-agent, or go on with it, and give its report. Raises ToolError or AwaitsApproval."""
 
-    async def end_all(self, parent: "ToolContext") -> None: ...
+    async def end_all(self, parent: "ToolContext") -> None:
+        """Cancel the sub-agents that are still paused as their parent ends."""
 
 
 @dataclass(frozen=True)
 class ToolContext:
+    """One run, with all that it may use."""
+
+    project_id: str
     thread_id: str
     run_id: str
     spec: RunSpec
-    journal: Journal
-    bench: Bench
+    log: TurnLog
+    workspace: RunWorkspace
+    limits: SharedLimits
     services: SharedServices
     subagents: SubAgents
-    parent: "tuple[ToolContext, str] | None"  # with the item id of the call that started this run
-
-    @property
-    def workspace(self) -> PathBoundary:
-        return self.bench.workspace
+    parent: "ParentCall | None"  # if it is a sub-agent's run
 
     def lineage(self) -> Iterator["ToolContext"]:
-        """This run, and each above it."""
+        """This run, then each one above it."""
         yield self
         if self.parent:
-            yield from self.parent[0].lineage()
+            yield from self.parent.context.lineage()
+
+    @property
+    def top(self) -> "ToolContext":
+        """The run that the user submitted."""
+        return self.parent.context.top if self.parent else self
 
 
-def subagent_thread(run_id: str, item_id: str) -> str:
-    return f"{run_id}-{item_id}"
+@dataclass(frozen=True)
+class ParentCall:
+    """The call by which a run started a sub-agent."""
+
+    context: ToolContext
+    item_id: str
+
+    @property
+    def subagent_thread(self) -> str:
+        """The id of the session that the sub-agent works in."""
+        return f"{self.context.run_id}-{self.item_id}"

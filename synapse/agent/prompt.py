@@ -1,23 +1,20 @@
-"""The system prompt: fixed guidance, and sections about the surroundings, which are kept in the log."""
+"""The system prompt: fixed guidance, then sections about the surroundings.
 
-import os
-import sys
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Mapping
-from pathlib import Path
+The sections are kept in the log, as briefings. None holds anything that changes by itself, as the time would, because
+a provider's cache of the prompt is good only while its start stays the same.
+"""
+
+from collections.abc import Mapping, Sequence
 
 from synapse.agent.context import ToolContext
 from synapse.agent.conversation import NESTED
-from synapse.contract.errors import ToolError
-from synapse.contract.runs import Mode
+from synapse.contract.runs import Mode, RunSpec
 from synapse.contract.values import clip
-from synapse.workspace.files.reading import open_regular
-from synapse.workspace.paths import PathBoundary, shown
+from synapse.contract.wire.projects import Skill
+from synapse.contract.workspace_port import Surroundings
 
-INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
-MAX_INSTRUCTION_BYTES = 64 * 1024
-MAX_SKILL_LIST_CHARS = 12_000  # for their descriptions
-MAX_NESTING = 32
+MAX_SKILL_LIST_CHARS = 12_000  # for all their descriptions
+MAX_NESTED_AT_ONCE = 2  # more would not fit in a frame; the rest come with the next file
 MCP_SECTION = "MCP servers"
 SUBAGENT_ROLE = "You are a sub-agent. Another agent gave you this task, and will see only your last message."
 
@@ -60,59 +57,49 @@ def system_prompt(sections: Mapping[str, str]) -> str:
     return "\n\n".join([GUIDANCE, *(f"# {name}\n{text}" for name, text in sections.items())])
 
 
-def briefing(context: ToolContext) -> dict[str, str]:
-    """What the model has not been told yet. Nothing in it changes by itself, as the time would."""
-    workspace, plan = context.workspace, context.spec
-    environment = (
-        f"Workspace: {workspace.root} (paths are relative to it, and file tools stay inside it)\n"
-        f"Platform: {sys.platform}\nMode: {plan.mode}; {MODE_NOTES[plan.mode]}"
-    )
-    if context.bench.has_sandbox:
-        places, network = ", ".join(("the workspace", *plan.writable)), "" if plan.network else ", no network"
-        environment += f"\nSandbox: writes only in {places} and /tmp{network}; git's config and hooks are read-only"
+def briefing(context: ToolContext, surroundings: Surroundings) -> dict[str, str]:
+    """The sections that the model has not been told yet. One that no longer applies is empty."""
+    spec = context.spec
     sections = {
-        "Environment": environment,
-        "The check": f"When you finish, `{plan.until}` is run, and must pass." if plan.until else "",
+        "Environment": _environment(spec, surroundings.platform, has_sandbox=context.workspace.has_sandbox),
+        "The check": f"When you finish, `{spec.until}` is run, and must pass." if spec.until else "",
         "Your role": SUBAGENT_ROLE if context.parent else "",
-        "Skills": _skill_list(context),
-        MCP_SECTION: "\n".join(f"- {name}: {each.description}".strip(": ") for name, each in plan.mcp.items()),
-        "The project's instructions": _instructions(workspace, workspace.root),
+        "Skills": _skill_list(surroundings.skills),
+        MCP_SECTION: _server_list(spec),
+        "The project's instructions": surroundings.instructions,
     }
-    told = context.journal.conversation.sections
+    told = context.log.conversation.sections
     return {name: text for name, text in sections.items() if text != told.get(name, "")}
 
 
-def nested_briefing(context: ToolContext, file: Path) -> dict[str, str]:
-    """The instructions of the folders between the workspace's root and a file, unless they have been given."""
-    workspace, told = context.workspace, context.journal.conversation.sections
-    folders = reversed(file.parents[: max(len(file.parts) - len(workspace.root.parts) - 1, 0)][-MAX_NESTING:])
-    found = {f"{NESTED}{workspace.name(folder)}/": _instructions(workspace, folder) for folder in folders}
-    news = {name: text for name, text in found.items() if text and text != told.get(name)}
-    return dict(list(news.items())[-2:])  # more would not fit in a frame; they come with the next file
+def nested_briefing(instructions: Mapping[str, str], told: Mapping[str, str]) -> dict[str, str]:
+    """The sections for those folders' instructions that the model has not been told yet, or the innermost of them."""
+    sections = {f"{NESTED}{folder}/": text for folder, text in instructions.items()}
+    news = [(name, text) for name, text in sections.items() if text != told.get(name)]
+    return dict(news[-MAX_NESTED_AT_ONCE:])
 
 
-def _skill_list(context: ToolContext) -> str:
-    skills, workspace = context.bench.skills.skills, context.workspace
-    share = MAX_SKILL_LIST_CHARS // max(len(skills), 1)
-    lines = [f"- {each.name} ({workspace.name(Path(each.path))}): {clip(each.description, share)}" for each in skills]
-    return "\n".join(["When a task fits one of these, first read its file with read_file.", *lines]) if lines else ""
+def _environment(spec: RunSpec, platform: str, *, has_sandbox: bool) -> str:
+    lines = [
+        f"Workspace: {spec.root} (paths are relative to it, and file tools stay inside it)",
+        f"Platform: {platform}",
+        f"Mode: {spec.mode}; {MODE_NOTES[spec.mode]}",
+    ]
+    if has_sandbox:
+        places = ", ".join(["the workspace", *spec.writable])
+        network = "" if spec.network else ", no network"
+        lines.append(f"Sandbox: writes only in {places} and /tmp{network}; git's config and hooks are read-only")
+    return "\n".join(lines)
 
 
-def _instructions(workspace: PathBoundary, folder: Path) -> str:
-    for path in (folder / name for name in INSTRUCTION_FILES):
-        if os.path.exists(path):
-            try:
-                if text := _read_instructions(workspace, path):
-                    return f"From {workspace.name(path)}\n{text}"
-            except (OSError, ToolError) as error:  # in silence, the user would believe that their rules hold
-                return shown(f"Tell the user that {workspace.name(path)} is left out: {error}")
-    return ""
+def _skill_list(skills: Sequence[Skill]) -> str:
+    if not skills:
+        return ""
+    share = MAX_SKILL_LIST_CHARS // len(skills)
+    lines = [f"- {skill.name} ({skill.path}): {clip(skill.description, share)}" for skill in skills]
+    return "\n".join(["When a task fits one of these, first read its file with read_file.", *lines])
 
 
-def _read_instructions(workspace: PathBoundary, path: Path) -> str:
-    with open_regular(workspace.resolve(str(path)), path.name) as file:
-        content = file.read(MAX_INSTRUCTION_BYTES + 1)
-    if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # as Windows PowerShell's `>` writes it
-        raise ToolError("it must be saved as UTF-8.")
-    text = "\n".join(content[:MAX_INSTRUCTION_BYTES].decode("utf-8-sig", "replace").splitlines()).strip()
-    return text + "\n[Cut here. Read the rest of the file.]" * (len(content) > MAX_INSTRUCTION_BYTES)
+def _server_list(spec: RunSpec) -> str:
+    lines = [f"- {name}: {each.description}" if each.description else f"- {name}" for name, each in spec.mcp.items()]
+    return "\n".join(lines)

@@ -1,6 +1,6 @@
 """Listeners for a model's reply: one turns its text into events that each fit in a frame, and one only collects it."""
 
-from synapse.agent.log import Journal
+from synapse.agent.log import TurnLog
 from synapse.contract import events
 from synapse.contract.errors import ModelError
 from synapse.contract.values import common_length, json_size, new_id
@@ -18,9 +18,9 @@ class ReplyStream:
     not shown twice.
     """
 
-    def __init__(self, journal: Journal, already_shown: str = "") -> None:
+    def __init__(self, log: TurnLog, already_shown: str = "") -> None:
         self.characters = 0
-        self._journal = journal
+        self._log = log
         self._repeats = _RepeatFilter(already_shown)
         self._delta_type: type[events.Delta] | None = None
         self._message_id = ""
@@ -52,7 +52,7 @@ class ReplyStream:
             self._begin_message(delta_type)
         self._message_bytes += json_size(text) - 2  # The quotes are not part of the text.
         self.characters += len(text)
-        self._journal.emit(delta_type(text, self._message_id))
+        self._log.emit(delta_type(text, self._message_id))
 
     def _begin_message(self, delta_type: type[events.Delta]) -> None:
         if self._message_bytes > MAX_MESSAGE_BYTES:
@@ -65,8 +65,8 @@ class ReplyStream:
         self._message_bytes = 0
 
     def _complete_message(self, *, cut_off: bool) -> None:
-        for message in self._journal.conversation.whole_messages(cut_off=cut_off):
-            self._journal.emit(message)
+        for message in self._log.conversation.whole_messages(cut_off=cut_off):
+            self._log.emit(message)
 
 
 class _RepeatFilter:

@@ -1,84 +1,91 @@
-"""The workspace as one run and its sub-agents work on it, and the care that surrounds their commands."""
+"""The workspace as a run sees it: the port, with the run's name filled in and its progress turned into events."""
 
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 
-import trio
-
-from synapse.agent.log import Journal
+from synapse.agent.log import TurnLog
 from synapse.contract import events
+from synapse.contract import workspace_port as port
 from synapse.contract.errors import ToolError
-from synapse.contract.runs import Run
-from synapse.contract.values import now_us
-from synapse.tasks import open_background
-from synapse.workspace.changes.listing import MAX_FILES, Listing
-from synapse.workspace.changes.snapshots import Record
-from synapse.workspace.commands.jobs import Commands, Confinement
-from synapse.workspace.files.skills import find_skills
-from synapse.workspace.local import LocalWorkspaces
 
-UNRECORDED = f"Undo will not cover commands here: the workspace cannot be listed, or has over {MAX_FILES:,} files."
+AsEvent = Callable[[str], events.Fragment]  # wraps a piece of a command's live output
 
 
-class Bench:
-    def __init__(
-        self, workshop: LocalWorkspaces, project_id: str, thread_id: str, run: Run, journal: Journal, commands: Commands
-    ) -> None:
-        self.project_id, self.run_id, self.journal, self.commands = project_id, run.id, journal, commands
-        workspace = workshop.workspace(run.spec.root, run.spec.writable)
-        self.skills = find_skills(workspace)
-        readable = tuple(Path(skill.path).parent for skill in self.skills.skills if skill.source == "user")
-        self.workspace = replace(workspace, readable=readable)
-        self.guard = workshop.guard(self.workspace)
-        self.recorder = workshop.recorder(project_id, self.workspace, Record(run.id, thread_id, self.workspace.root))
-        self.has_sandbox = workshop.sandbox.program is not None and run.spec.mode != "full"
-        self.deadline_us, self.calls_in_flight = run.deadline_us, 0
-        self._preparing = trio.Lock()
-        self._watching = False
-        self._before_sandbox: Listing | None = None  # the repositories that were there, and so are the user's
+class RunWorkspace:
+    """One run's way to its files and commands. Its sub-agents share it. Each method can raise ToolError."""
 
-    async def prepare_command(self, *, confined: bool) -> Confinement | None:
-        async with self._preparing:
-            return await self._prepare_command(confined)
+    def __init__(self, workspaces: port.WorkspacePort, scope: port.RunScope, log: TurnLog) -> None:
+        self._port = workspaces
+        self._scope = scope
+        self._log = log
+        self.has_sandbox = False  # known once it has begun
 
-    async def _prepare_command(self, confined: bool) -> Confinement | None:
-        if not confined:
-            await self.inspect()
-        if not self._watching or (confined and self._before_sandbox is None):
-            async with open_background() as nursery:
-                nursery.start_soon(self._explain_wait)
-                listing = await self.recorder.begin_watching()
-            if listing is None and not self._watching:
-                self.journal.emit(events.Notice(UNRECORDED))
-            self._watching = True
-            if confined:
-                self._before_sandbox = listing.repositories() if listing else Listing(complete=False)
-        if self._before_sandbox is None:
-            return None
-        return Confinement(self.workspace, self.guard, await self.guard.rules(self._before_sandbox.checkouts))
+    async def begin(self) -> None:
+        begun = await self._port.call(port.BeginRun(self._scope), self._show_remark)
+        self.has_sandbox = begun.has_sandbox
 
-    async def _explain_wait(self) -> None:
-        await trio.sleep(2)
-        self.journal.emit(events.Notice("Saving the workspace's files for undo. Later runs save only what changed."))
+    async def pause(self) -> None:
+        await self._port.call(port.PauseRun(self._scope), self._show_remark)
 
-    async def inspect(self, listing: Listing | None = None) -> None:
-        """Disarm any repository that sandboxed commands made, before something runs outside."""
-        before, self._before_sandbox = self._before_sandbox, None
-        if before and before.complete and (listing := listing or await self.recorder.list_files()):
-            new_files = set(listing.repositories().files) - set(before.files)
-            if finding := await self.guard.inspect(listing.checkouts, map(Path, new_files)):
-                self.journal.emit(events.Notice(finding))
-
-    async def wrap_up(self) -> None:
-        """At the turn's end: find and report what it changed. A cancel or timeout also ends what it left running."""
-        turn = self.journal.conversation.turn
-        if not turn.changed_things:
-            return
-        if turn.cancel_requested or (self.deadline_us and self.deadline_us <= now_us()):
-            await self.commands.stop(lambda job: job.run_id == self.run_id)
+    async def finish(self, *, stop_jobs: bool) -> None:
+        """Find and report what the run has changed. A failure of that is told, and does not fail the run."""
+        request = port.FinishRun(self._scope, self._log.conversation.turn.changed_things, stop_jobs)
         try:
-            await self.inspect(await self.recorder.end_watching())
-            if changes := await self.recorder.changes():
-                self.journal.emit(await self.recorder.summary(changes))
-        except (ToolError, OSError) as error:
-            self.journal.emit(events.Notice(str(error)))
+            if changes := await self._port.call(request, self._show_remark):
+                self._log.emit(changes)
+        except ToolError as error:
+            self._log.emit(events.Notice(str(error)))
+
+    async def surroundings(self) -> port.Surroundings:
+        return await self._port.call(port.DescribeSurroundings(self._scope))
+
+    async def assess(self, path: str, use: port.PathUse) -> port.PathFacts:
+        return await self._port.call(port.AssessPath(self._scope, path, use))
+
+    async def read(self, path: str, offset: int, limit: int) -> port.FileOutcome:
+        return await self._port.call(port.ReadLines(self._scope, path, offset, limit))
+
+    async def change(
+        self, path: str, change: port.NewContent | port.Replacement, known_digest: str | None, *, preview: bool
+    ) -> port.FileOutcome:
+        return await self._port.call(port.ChangeFile(self._scope, path, change, known_digest, preview))
+
+    async def find_text(self, path: str, pattern: str, glob: str) -> str:
+        return await self._port.call(port.FindText(self._scope, path, pattern, glob))
+
+    async def find_files(self, path: str, pattern: str) -> str:
+        return await self._port.call(port.FindFiles(self._scope, path, pattern))
+
+    async def run_command(
+        self,
+        command: str,
+        log: TurnLog,
+        as_event: AsEvent,
+        *,
+        confined: bool,
+        timeout_s: float | None,
+        wait_s: float | None = None,
+    ) -> str:
+        """Run a command whose start was just emitted to `log`, and show its output there as it comes."""
+        prepare = port.PrepareCommand(self._scope, command, confined, timeout_s)
+        job_id = await self._port.call(prepare, self._show_remark)
+        # Its start must be on disk first, or a crash could hide that it ran. Its sandbox is built meanwhile.
+        await log.flush()
+        return await self._port.call(port.RunCommand(self._scope, job_id, wait_s), partial(_show_output, log, as_event))
+
+    async def follow_job(
+        self, job_id: int, log: TurnLog, as_event: AsEvent, *, stop: bool, wait_s: float, offset: int | None
+    ) -> str:
+        request = port.FollowJob(self._scope, job_id, stop, wait_s, offset)
+        return await self._port.call(request, partial(_show_output, log, as_event))
+
+    async def _show_remark(self, progress: port.Progress) -> None:
+        self._log.emit(events.Notice(progress.text))
+
+
+async def _show_output(log: TurnLog, as_event: AsEvent, progress: port.Progress) -> None:
+    if isinstance(progress, port.Printed):
+        log.emit(as_event(progress.text))
+    else:
+        log.emit(events.Notice(progress.text))
+    await log.flush()  # so that a flood of output waits for the disk, and does not pile up in memory

@@ -1,78 +1,64 @@
+"""The tools that read and change a file."""
+
 from typing import Annotated
 
-import trio
 from msgspec import Meta
 
 from synapse.agent.context import ToolContext
-from synapse.agent.tools.tool import Effect, Result, Tool
-from synapse.contract.errors import ToolError
-from synapse.contract.events import KnownFile
-from synapse.workspace.files import diffs, edits
-from synapse.workspace.files import reading as files
-from synapse.workspace.paths import PathBoundary
+from synapse.agent.tools.tool import Assessment, Invocation, Result, Tool
+from synapse.contract.values import one_line
+from synapse.contract.workspace_port import FileOutcome, NewContent, Replacement
 
-PICTURES = ".png", ".jpg", ".jpeg", ".gif", ".webp"
+MAX_PICTURE_NAME_CHARS = 60
 
 
-class FileTool(Tool):
-    file_path: str
-
-    def subject(self, workspace: PathBoundary) -> str:
-        return workspace.name(workspace.resolve(self.file_path, to_read=self.category == "read"))
-
-
-class ReadFile(FileTool):
+class ReadFile(Tool):
     """Read a text file or a picture, or list a folder. Each line comes after its number and a tab, which are not
     part of the file. A long file comes in parts, and the last line gives the offset to continue from."""
 
     name = "read_file"
     category = "read"
+    file_path: str
     offset: Annotated[int, Meta(description="First line, from 1")] = 1
     limit: Annotated[int, Meta(ge=1, description="Most lines")] = 2000
 
-    async def run(self, context: ToolContext, item_id: str) -> Result:
-        real = context.workspace.resolve(self.file_path, to_read=True)
-        name = context.workspace.name(real)
-        if real.suffix.lower() in PICTURES and (found := await trio.to_thread.run_sync(files.read_image, real, name)):
-            return Result(f"[{name} is a picture.]", images=[await context.journal.keep_image(real.name, *found)])
-        text, digest = await trio.to_thread.run_sync(files.read_lines, real, name, self.offset, self.limit)
-        return Result(text, known=KnownFile(name, digest) if digest else None)
+    async def assess(self, context: ToolContext) -> Assessment:
+        path = await context.workspace.assess(self.file_path, "read")
+        return Assessment(path.name, "read")
+
+    async def run(self, context: ToolContext, invocation: Invocation) -> Result:
+        outcome = await context.workspace.read(self.file_path, self.offset, self.limit)
+        images = []
+        if picture := outcome.picture:
+            name = one_line(picture.name, MAX_PICTURE_NAME_CHARS)
+            images.append(await context.log.keep_image(name, picture.mime, picture.content))
+        return Result(outcome.text, known=outcome.known, images=images, instructions=outcome.instructions)
 
 
-class ChangingTool(FileTool):
+class ChangingTool(Tool):
+    """The base of the tools that change one file."""
+
     category = "edit"
+    file_path: str
 
-    async def effect(self, context: ToolContext) -> Effect:
-        real = context.workspace.resolve(self.file_path)
-        return (
-            "edit-control-file"
-            if context.spec.mode != "full" and await context.bench.guard.is_control_file(real)
-            else "edit"
-        )
-
-    async def preview(self, context: ToolContext) -> str | None:
-        return (await trio.to_thread.run_sync(self._change, context, False)).diff
-
-    async def run(self, context: ToolContext, item_id: str) -> Result:
-        return await trio.to_thread.run_sync(self._change, context, True)
-
-    def _change(self, context: ToolContext, for_real: bool) -> Result:
-        real = context.workspace.resolve(self.file_path)
-        name = context.workspace.name(real)
-        known = context.journal.conversation.known_files.get(name)
-        with context.bench.recorder.writer.lock, files.explained(name):
-            old = files.read_whole(real, name)
-            is_current = not old or known == files.digest(old)
-            new, report = self.new_content(
-                old, name, unread=not (is_current or known), stale=not is_current and bool(known)
-            )
-            if for_real and new != old:
-                context.bench.recorder.write(real, old, new)
-        return Result(report, diffs.unified(name, old, new), KnownFile(name, files.digest(new)) if is_current else None)
-
-    def new_content(self, old: bytes | None, name: str, *, unread: bool, stale: bool) -> tuple[bytes, str]:
-        """With what to tell the model. `stale`: the file has changed since the model read it."""
+    def change(self) -> NewContent | Replacement:
         raise NotImplementedError
+
+    async def assess(self, context: ToolContext) -> Assessment:
+        path = await context.workspace.assess(self.file_path, "change")
+        return Assessment(path.name, "edit-control-file" if path.is_control_file else "edit")
+
+    async def preview(self, context: ToolContext, invocation: Invocation) -> str | None:
+        outcome = await self._send(context, invocation, preview=True)
+        return outcome.diff
+
+    async def run(self, context: ToolContext, invocation: Invocation) -> Result:
+        outcome = await self._send(context, invocation, preview=False)
+        return Result(outcome.text, outcome.diff, outcome.known, instructions=outcome.instructions)
+
+    async def _send(self, context: ToolContext, invocation: Invocation, *, preview: bool) -> FileOutcome:
+        known_digest = context.log.conversation.known_files.get(invocation.subject)
+        return await context.workspace.change(self.file_path, self.change(), known_digest, preview=preview)
 
 
 class WriteFile(ChangingTool):
@@ -82,11 +68,8 @@ class WriteFile(ChangingTool):
     name = "write_file"
     content: str
 
-    def new_content(self, old: bytes | None, name: str, *, unread: bool, stale: bool) -> tuple[bytes, str]:
-        if unread or stale:
-            cause = "has changed since you read it" if stale else "exists, and you have not read it"
-            raise ToolError(f"{name} {cause}. Read it with read_file first, so that nobody's work is lost.")
-        return edits.rewrite_text(old, name, self.content), f"{'Created' if old is None else 'Replaced'} {name}."
+    def change(self) -> NewContent:
+        return NewContent(self.content)
 
 
 class EditFile(ChangingTool):
@@ -99,11 +82,5 @@ class EditFile(ChangingTool):
     new_string: str
     replace_all: bool = False
 
-    def new_content(self, old: bytes | None, name: str, *, unread: bool, stale: bool) -> tuple[bytes, str]:
-        if old is None:
-            raise FileNotFoundError
-        if stale and self.replace_all:
-            raise ToolError(f"{name} has changed since you read it. Read it again before you use replace_all.")
-        new, count = edits.replace_text(old, name, self.old_string, self.new_string, everywhere=self.replace_all)
-        note = " Other parts of it have changed since you read it." * stale
-        return new, f"Edited {name}: {count} replacement{'s' * (count > 1)}.{note}"
+    def change(self) -> Replacement:
+        return Replacement(self.old_string, self.new_string, self.replace_all)

@@ -1,15 +1,18 @@
+"""The tools by which the model organises its work: a list of steps, and sub-agents."""
+
 from typing import Annotated
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from synapse.agent.context import ToolContext
-from synapse.agent.tools.tool import Effect, Result, Tool
+from synapse.agent.context import ParentCall, ToolContext
+from synapse.agent.tools.tool import Assessment, Invocation, Result, Tool
 from synapse.contract.errors import ToolError
 from synapse.contract.events import PlanEntry, PlanUpdated
 from synapse.contract.values import one_line
-from synapse.workspace.paths import PathBoundary
 
+MAX_STEP_CHARS = 400
+MAX_SUBJECT_CHARS = 200
 MAX_DEPTH = 2
 MAX_SUBAGENTS = 16  # for one run
 
@@ -21,18 +24,20 @@ class PlanTool(Tool):
     steps: Annotated[list[str], Meta(max_length=100)]
     done: Annotated[int, Meta(description="How many are finished")] = 0
 
-    def subject(self, workspace: PathBoundary) -> str:
+    def subject(self) -> str:
         return f"{self.done}/{len(self.steps)}"
 
-    async def run(self, context: ToolContext, item_id: str) -> Result:
-        entries = [
-            PlanEntry(
-                one_line(step, 400), "completed" if n < self.done else "in_progress" if n == self.done else "pending"
-            )
-            for n, step in enumerate(self.steps)
-        ]
-        context.journal.emit(PlanUpdated(entries))
+    async def run(self, context: ToolContext, invocation: Invocation) -> Result:
+        context.log.emit(PlanUpdated([self._entry(index) for index in range(len(self.steps))]))
         return Result("The plan is shown.")
+
+    def _entry(self, index: int) -> PlanEntry:
+        text = one_line(self.steps[index], MAX_STEP_CHARS)
+        if index < self.done:
+            return PlanEntry(text, "completed")
+        if index == self.done:
+            return PlanEntry(text, "in_progress")
+        return PlanEntry(text, "pending")
 
 
 class Task(Tool):
@@ -44,18 +49,18 @@ class Task(Tool):
     prompt: Annotated[str, Meta(min_length=1)]
     read_only: bool = False
 
-    def subject(self, workspace: PathBoundary) -> str:
-        return one_line(self.prompt, 200)
+    def subject(self) -> str:
+        return one_line(self.prompt, MAX_SUBJECT_CHARS)
 
-    async def effect(self, context: ToolContext) -> Effect:
+    async def assess(self, context: ToolContext) -> Assessment:
         if len(list(context.lineage())) > MAX_DEPTH:
             raise ToolError(f"Sub-agents go only {MAX_DEPTH} deep. Do this yourself.")
-        return "delegate"
+        return Assessment(self.subject(), "delegate")
 
-    async def run(self, context: ToolContext, item_id: str) -> Result:
-        if context.journal.conversation.turn.subagents.index(item_id) >= MAX_SUBAGENTS:
+    async def run(self, context: ToolContext, invocation: Invocation) -> Result:
+        earlier_subagents = context.log.conversation.turn.subagents.index(invocation.item_id)
+        if earlier_subagents >= MAX_SUBAGENTS:
             raise ToolError(f"A turn has at most {MAX_SUBAGENTS} sub-agents. Do this yourself.")
-        plan = replace(
-            context.spec, mode="read-only" if self.read_only else context.spec.mode, notices=(), setup=None, until=None
-        )
-        return Result(await context.subagents.run(context, item_id, self.prompt, plan))
+        mode = "read-only" if self.read_only else context.spec.mode
+        spec = replace(context.spec, mode=mode, notices=(), setup=None, until=None)
+        return Result(await context.subagents.run(ParentCall(context, invocation.item_id), self.prompt, spec))

@@ -1,20 +1,23 @@
+"""The tools that find files and text."""
+
 from typing import Annotated
 
 from msgspec import Meta
 
 from synapse.agent.context import ToolContext
-from synapse.agent.tools.tool import Result, Tool
-from synapse.workspace.files.search import find_files, find_text
-from synapse.workspace.paths import PathBoundary
+from synapse.agent.tools.tool import Assessment, Invocation, Result, Tool
 
 
 class SearchTool(Tool):
+    """The base of the tools that look for a pattern in a folder."""
+
     pattern: str
     path: Annotated[str, Meta(description="Where to look")] = "."
 
-    def subject(self, workspace: PathBoundary) -> str:
-        place = workspace.name(workspace.resolve(self.path))
-        return self.pattern if place == "." else f"{self.pattern} in {place}"
+    async def assess(self, context: ToolContext) -> Assessment:
+        folder = await context.workspace.assess(self.path, "search")
+        subject = self.pattern if folder.name == "." else f"{self.pattern} in {folder.name}"
+        return Assessment(subject, "read")
 
 
 class Grep(SearchTool):
@@ -25,8 +28,8 @@ class Grep(SearchTool):
     category = "search"
     glob: Annotated[str, Meta(description="Only files that match, such as *.py")] = ""
 
-    async def run(self, context: ToolContext, item_id: str) -> Result:
-        return Result(await find_text(context.workspace, context.workspace.resolve(self.path), self.pattern, self.glob))
+    async def run(self, context: ToolContext, invocation: Invocation) -> Result:
+        return Result(await context.workspace.find_text(self.path, self.pattern, self.glob))
 
 
 class Glob(SearchTool):
@@ -36,5 +39,5 @@ class Glob(SearchTool):
     name = "glob"
     category = "glob"
 
-    async def run(self, context: ToolContext, item_id: str) -> Result:
-        return Result(await find_files(context.workspace, context.workspace.resolve(self.path), self.pattern))
+    async def run(self, context: ToolContext, invocation: Invocation) -> Result:
+        return Result(await context.workspace.find_files(self.path, self.pattern))

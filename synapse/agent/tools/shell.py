@@ -1,15 +1,13 @@
-import math
+"""The tools that run a command, and follow one that goes on as a job."""
+
 from functools import partial
 from typing import Annotated
 
 from msgspec import Meta
 
 from synapse.agent.context import ToolContext
-from synapse.agent.running import report, run_command, show_live
-from synapse.agent.tools.tool import Effect, Result, Tool
+from synapse.agent.tools.tool import Assessment, Invocation, Result, Tool
 from synapse.contract.events import ToolOutput
-from synapse.workspace.commands.output import read_page
-from synapse.workspace.paths import PathBoundary
 
 DEFAULT_TIMEOUT_S = 120
 BACKGROUND_START_S = 0.3  # long enough to see most mistakes fail
@@ -27,22 +25,22 @@ class Shell(Tool):
     background: bool = False
     outside_reason: Annotated[str, Meta(description="Ask the user to run it outside the sandbox, and say why")] = ""
 
-    def subject(self, workspace: PathBoundary) -> str:
-        return self.command
+    async def assess(self, context: ToolContext) -> Assessment:
+        if context.workspace.has_sandbox and not self.outside_reason:
+            return Assessment(self.command, "command")
+        return Assessment(self.command, "command-outside")
 
-    async def effect(self, context: ToolContext) -> Effect:
-        return "command" if context.bench.has_sandbox and not self.outside_reason else "command-outside"
-
-    async def run(self, context: ToolContext, item_id: str) -> Result:
-        job = await run_command(
-            context,
+    async def run(self, context: ToolContext, invocation: Invocation) -> Result:
+        default_timeout_s = None if self.background else DEFAULT_TIMEOUT_S
+        output = await context.workspace.run_command(
             self.command,
-            partial(ToolOutput, item_id=item_id),
-            confined=await self.effect(context) == "command",
-            timeout_s=self.timeout_s or (None if self.background else DEFAULT_TIMEOUT_S),
-            wait_s=BACKGROUND_START_S if self.background else math.inf,
+            context.log,
+            partial(ToolOutput, item_id=invocation.item_id),
+            confined=invocation.effect == "command",
+            timeout_s=self.timeout_s or default_timeout_s,
+            wait_s=BACKGROUND_START_S if self.background else None,
         )
-        return Result(report(job))
+        return Result(output)
 
 
 class JobTool(Tool):
@@ -57,15 +55,18 @@ class JobTool(Tool):
     stop: bool = False
     offset: int = -1
 
-    def subject(self, workspace: PathBoundary) -> str:
-        return f"{self.id}{' stop' * self.stop}"
+    async def assess(self, context: ToolContext) -> Assessment:
+        if self.stop:
+            return Assessment(f"{self.id} stop", "stop-job")
+        return Assessment(str(self.id), "read")
 
-    async def run(self, context: ToolContext, item_id: str) -> Result:
-        if job := context.bench.commands.find(self.id):
-            if self.stop:
-                await job.stop()
-            await show_live(job, context, partial(ToolOutput, item_id=item_id), self.wait_s)
-            if self.offset < 0:
-                return Result(report(job))
-            job.output.save()
-        return Result(read_page(context.bench.commands.output_file(self.id), max(self.offset, 0)))
+    async def run(self, context: ToolContext, invocation: Invocation) -> Result:
+        output = await context.workspace.follow_job(
+            self.id,
+            context.log,
+            partial(ToolOutput, item_id=invocation.item_id),
+            stop=self.stop,
+            wait_s=self.wait_s,
+            offset=self.offset if self.offset >= 0 else None,
+        )
+        return Result(output)

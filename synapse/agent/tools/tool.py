@@ -1,64 +1,86 @@
-"""A tool is a class: its docstring is what the model reads, its fields are the arguments."""
+"""A tool is a class. Its docstring is what the model reads, its fields are the arguments, and an instance is a call."""
 
 import inspect
-from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
 from synapse.agent.context import ToolContext
+from synapse.agent.policy import Effect
 from synapse.contract.errors import ToolError
 from synapse.contract.events import Category, Image, KnownFile
 from synapse.models.messages import ToolSpec
-from synapse.workspace.paths import PathBoundary
 
-Effect = Literal[
-    "read", "edit", "edit-control-file", "command", "command-outside", "fetch", "mcp", "mcp-allowed", "delegate"
-]
+
+class Assessment(NamedTuple):
+    """What a call would do. The mode judges its effect, and an "always" answer covers its subject."""
+
+    subject: str
+    effect: Effect
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A call as it was assessed, with its id within the turn."""
+
+    item_id: str
+    subject: str
+    effect: Effect
 
 
 @dataclass(frozen=True)
 class Result:
-    output: str
+    """What came of a call."""
+
+    output: str  # for the model
     diff: str | None = None
     known: KnownFile | None = None
     images: Sequence[Image] = ()
+    instructions: Mapping[str, str] = field(default_factory=dict)  # of the folders that it worked in
 
 
 class Tool(msgspec.Struct):
+    """The base of every tool. Each method that takes the context can raise ToolError, which fails the call."""
+
     name: ClassVar[str]
     category: ClassVar[Category] = "other"
-    section: ClassVar[str] = ""  # it is offered only once the model has been told of this
-    flushes_itself: ClassVar[bool] = False  # it prepares while its start is being stored
+    section: ClassVar[str] = ""  # if set, the tool is offered only once the system prompt has this section
+    flushes_itself: ClassVar[bool] = False  # it waits for its start to be stored, and prepares meanwhile
 
-    def subject(self, workspace: PathBoundary) -> str:
-        """What the call acts on, as the user is shown it. Raises ToolError if it may not."""
-        raise NotImplementedError
+    def subject(self) -> str:
+        """What the call acts on, as the user is shown it, if its arguments alone tell."""
+        return ""
 
-    async def effect(self, context: ToolContext) -> Effect:
-        return "read"
+    async def assess(self, context: ToolContext) -> Assessment:
+        """A tool that does more than read must override this."""
+        return Assessment(self.subject(), "read")
 
-    async def preview(self, context: ToolContext) -> str | None:
-        """The diff that it would make now. Raises ToolError if it would fail."""
+    async def preview(self, context: ToolContext, invocation: Invocation) -> str | None:
+        """The diff that the call would make now."""
         return None
 
-    async def run(self, context: ToolContext, item_id: str) -> Result:
+    async def run(self, context: ToolContext, invocation: Invocation) -> Result:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class ToolSet:
+    """Some tools. A module registers its own as one of these, and the model is offered those of all modules."""
+
     tools: Sequence[type[Tool]]
 
     def specs(self, sections: Container[str]) -> list[ToolSpec]:
+        """The tools to offer a model that has been told these sections."""
         return [_spec(tool) for tool in self.tools if not tool.section or tool.section in sections]
 
     def parse(self, name: str, arguments: dict[str, Any]) -> Tool:
-        tool = next((tool for tool in self.tools if tool.name == name), None)
+        tool = next((each for each in self.tools if each.name == name), None)
         if tool is None:
-            raise ToolError(f"There is no tool {name!r}. Use one of: {', '.join(t.name for t in self.tools)}.")
+            names = ", ".join(each.name for each in self.tools)
+            raise ToolError(f"There is no tool {name!r}. Use one of: {names}.")
         # Models write null for "not given" and "5" for 5. Neither is ambiguous.
         given = {key: value for key, value in arguments.items() if value is not None}
         try:
@@ -72,4 +94,5 @@ def _spec(tool: type[Tool]) -> ToolSpec:
     _, components = msgspec.json.schema_components([tool])
     schema = components[tool.__name__]
     parameters = {key: schema[key] for key in ("type", "properties", "required")}
-    return ToolSpec(tool.name, " ".join(inspect.cleandoc(tool.__doc__ or "").split()), parameters)
+    description = " ".join(inspect.cleandoc(tool.__doc__ or "").split())
+    return ToolSpec(tool.name, description, parameters)

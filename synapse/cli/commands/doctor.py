@@ -17,7 +17,13 @@ from synapse.client import Client, SynapseError, wire
 from synapse.contract.health import Health, ModuleReport, Node, ResourceReport
 from synapse.contract.wire.daemon import Diagnosis
 from synapse.models.providers import default_alias
-from synapse.settings import PROJECT_FILE, ProjectSettings, global_settings_path, load_project_settings
+from synapse.settings import (
+    PROJECT_FILE,
+    ProjectSettings,
+    global_settings_path,
+    load_project_settings,
+    read_settings_file,
+)
 
 _COLOURS = {"ready": "green", "degraded": "yellow", "unavailable": "red"}
 _INDENT = "  "
@@ -76,7 +82,7 @@ def _describe_file(path: Path) -> str:
 def _add_settings(report: DoctorReport, workspace: Path, trusted: str | None) -> ProjectSettings | None:
     """Report the settings in effect, or why they cannot be read. `trusted` is the fingerprint that the user trusts."""
     try:
-        found = load_project_settings(workspace, trusted)
+        found = load_project_settings(str(workspace), read_settings_file(workspace / PROJECT_FILE), trusted)
     except SynapseError as error:
         report.capabilities.append(Health("project", "unavailable", str(error), "Correct it. No restart is needed."))
         return None

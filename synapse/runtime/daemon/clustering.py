@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from synapse.contract.errors import StoreError
+from synapse.contract.workspace_port import WorkspacePort
 from synapse.runtime.cluster.balancer import Balancer
 from synapse.runtime.cluster.node import ClusterNode, NameTaken, open_node
 from synapse.runtime.composition import Context
@@ -17,7 +18,7 @@ from synapse.store.database import MEMBERS
 from synapse.store.postgres.database import Postgres, open_postgres
 from synapse.store.store import Store
 from synapse.tasks import open_background
-from synapse.workspace.local import LocalWorkspaces
+from synapse.workspace.commands.supervisor import Supervisor
 
 __all__ = ["join", "open_postgres", "take_part"]
 
@@ -46,13 +47,13 @@ async def take_part(context: Context) -> AsyncIterator[None]:
     assert isinstance(node, ClusterNode)
     store = context.get(Store)
     router = context.get(RuntimeManagerRouter)
-    workspaces = context.get(LocalWorkspaces)
+    workspaces = context.get(WorkspacePort)
     gate = context.get(AccessControlledAgentRuntimeService)
-    balancer = Balancer(node, router, store)
+    balancer = Balancer(node, router, store, workspaces)
 
     node.membership.attach(
         count_runs=lambda: router.turns.running + router.turns.waiting,
-        allow_commands_until=workspaces.supervisor.allow_until,
+        allow_commands_until=context.get(Supervisor).allow_until,
         let_go=balancer.let_go,
     )
     context.report_health(lambda: [balancer.health()])
@@ -60,7 +61,7 @@ async def take_part(context: Context) -> AsyncIterator[None]:
     context.expose(ClusterUpkeep, upkeep)
 
     with refusing(Refusal.POSTGRES, StoreError):
-        await node.survey()
+        await node.survey(workspaces)
         await store.flush()
         await node.refresh()
     async with open_background() as nursery:
@@ -69,7 +70,7 @@ async def take_part(context: Context) -> AsyncIterator[None]:
 
 
 class _NodeUpkeep(ClusterUpkeep):
-    def __init__(self, node: ClusterNode, balancer: Balancer, store: Store, workspaces: LocalWorkspaces) -> None:
+    def __init__(self, node: ClusterNode, balancer: Balancer, store: Store, workspaces: WorkspacePort) -> None:
         self._node = node
         self._membership = node.membership
         self._balancer = balancer
@@ -88,7 +89,7 @@ class _NodeUpkeep(ClusterUpkeep):
         await self._balancer.step()
 
     async def survey(self) -> None:
-        await self._node.survey()
+        await self._node.survey(self._workspaces)
 
     async def forget_deleted(self) -> None:
-        await self._balancer.forget_deleted(self._workspaces)
+        await self._balancer.forget_deleted()

@@ -1,215 +1,265 @@
-"""One project in memory: its workspace, settings, agent factory and loaded sessions."""
+"""One project in memory: its settings, its agent factory and its loaded sessions."""
 
-import os
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 import trio
 from msgspec.structs import replace
 
-from synapse.agent.context import SharedServices, SubAgents
+from synapse.contract import events
+from synapse.contract import workspace_port as port
 from synapse.contract.errors import ServiceError, SettingsError
-from synapse.contract.runs import MODES, Budget, Mode, Run, RunSpec
-from synapse.contract.wire.turns import RunOptions
-from synapse.models.providers import check_caller, choose_endpoint, secret_variables
-from synapse.runtime.placement import Elsewhere, Placement
-from synapse.runtime.sessions.limiter import Turns
-from synapse.runtime.sessions.session import AgentFactory, SessionRuntime
+from synapse.contract.ports import Principal
+from synapse.contract.runs import Mode, Run, RunSpec
+from synapse.contract.wire.turns import RunOptions, SubmitTurn
+from synapse.runtime.placement import Elsewhere
+from synapse.runtime.sessions.replay import load_session
+from synapse.runtime.sessions.services import AgentFactory, DaemonServices, ProjectServices
+from synapse.runtime.sessions.session import SessionRuntime, session_is_busy
+from synapse.runtime.sessions.specs import build_spec
 from synapse.runtime.sessions.subagents import SubAgentRunner
-from synapse.settings import PROJECT_FILE, ProjectSettings, load_project_settings
-from synapse.store.store import Store
-from synapse.store.tables import sessions as session_table
+from synapse.settings import ProjectSettings, load_project_settings
 from synapse.store.tables.rows import ProjectRow, SessionRow
-from synapse.store.tables.sessions import StoredSession
 from synapse.store.tables.undo_index import UndoIndex
-from synapse.workspace.changes.undoing import list_records
-from synapse.workspace.paths import PathBoundary, is_within, real_path
 
 
 class RuntimeManager:
-    def __init__(
-        self,
-        project: ProjectRow,
-        store: Store,
-        services: SharedServices,
-        make_agent: AgentFactory,
-        turns: Turns,
-        placement: Placement,
-    ) -> None:
-        self.project, self.project_id, self.root, self.placement = project, project.id, Path(project.path), placement
-        self.store, self.services, self.workshop = store, services, services.workshop
-        self.subagents: SubAgents = SubAgentRunner(self.session, turns)
-        self.make_agent, self.turns = make_agent, turns
-        self.allowances: set[tuple[str, str]] = set()
-        self.sessions: dict[str, SessionRuntime] = {}
+    """Loads and unloads the sessions of one project, and makes the specs of their runs."""
+
+    def __init__(self, project: ProjectRow, daemon: DaemonServices, make_agent: AgentFactory) -> None:
+        self.project = project
+        self.project_id = project.id
+        self.make_agent = make_agent
+        self.sessions: dict[str, SessionRuntime] = {}  # by thread id
         self.last_used = trio.current_time()
+        self._daemon = daemon
+        self._store = daemon.store
+        self._placement = daemon.placement
+        self._workspaces = daemon.workspaces
+        self._services = ProjectServices(make_agent, SubAgentRunner(self.session, daemon.turns), allowances=set())
         self._loading = trio.Lock()
+        self._pins = 0
 
-    def settings(self) -> ProjectSettings:
-        """Read anew each time, so that a change reaches later runs with no restart."""
-        if self.placement.reaches(self.root):
-            return load_project_settings(self.root, self.project.trusted)
-        if self.project.settings is None:
-            raise SettingsError(f"No node has read the settings in {self.root} yet. Start one that reaches it.")
-        return load_project_settings(self.root, self.project.trusted, self.project.settings)
+    def refresh(self, project: ProjectRow, allowances: set[tuple[str, str]]) -> None:
+        """Take in what the store holds of the project."""
+        self.project = project
+        self._services.allowances.update(allowances)
 
-    def can_run(self, row: SessionRow) -> bool:
-        return self.placement.reaches(self.root, row.worktree)
+    def workspace_root(self, row: SessionRow) -> str:
+        """The folder that the session works in."""
+        return row.worktree.root if row.worktree else self.project.path
 
-    def require_reach(self, row: SessionRow) -> None:
-        """Its worktree would otherwise pass for one that is gone."""
-        if not self.can_run(row) and row.node != self.placement.name:
-            raise ServiceError("conflict", f"the session's worktree is on the node {row.node}, which is not running")
+    # Settings
 
-    def go_to_its_folder(self) -> None:
-        self.placement.go_where_it_is(self.project_id, self.root)
+    async def settings(self) -> ProjectSettings:
+        """They are read anew each time, so that a change reaches later runs with no restart."""
+        return self._settings_in(await self._describe_folder())
+
+    async def default_mode(self) -> Mode | None:
+        """None while the settings are broken."""
+        try:
+            settings = await self.settings()
+        except SettingsError:
+            return None
+        return settings.effective.mode
 
     def trust(self, fingerprint: str | None) -> None:
-        self.store.trust(self.project_id, fingerprint)
-        self.project.trusted = fingerprint
+        self._store.trust(self.project_id, fingerprint)
+        self.project = replace(self.project, trusted=fingerprint)
 
-    def workspace(self, row: SessionRow) -> PathBoundary:
-        return self.workshop.workspace(row.worktree.root if row.worktree else self.root)
+    async def _describe_folder(self) -> port.Folder:
+        return await self._workspaces.call(port.DescribeFolder(self.project.path))
 
-    def usual_mode(self, row: SessionRow) -> Mode | None:
-        with suppress(SettingsError):
-            return min(self.settings().effective.mode, row.bound_mode or "full", key=MODES.index)
-        return None
+    def _settings_in(self, folder: port.Folder) -> ProjectSettings:
+        path = self.project.path
+        is_here = not self._placement.is_shared or (folder.exists and self._placement.serves(self.project))
+        if is_here:
+            if folder.settings_problem:
+                raise SettingsError(folder.settings_problem)
+            return load_project_settings(path, folder.settings, self.project.trusted)
+        if self.project.settings is None:
+            raise SettingsError(f"No node has read the settings in {path} yet. Start one that reaches it.")
+        return load_project_settings(path, msgspec.json.decode(self.project.settings), self.project.trusted)
 
-    def plan(self, row: SessionRow, request: RunOptions[Any], loosest: Mode) -> RunSpec:
-        should_be_here = self.can_run(row) or (row.worktree and row.node == self.placement.name)
-        if not (root := self.workspace(row).root).is_dir() and should_be_here:
-            raise ServiceError("invalid_request", f"the session's folder is gone: {root}")
-        found = self.settings()
-        settings = found.effective
-        endpoint = choose_endpoint(settings, request.model or row.bound_alias)
-        env = {str(name): value for name, value in request.env.items()}
-        check_caller(settings, endpoint, env)
-        ignored = f"Ignored in {PROJECT_FILE} until you run `synapse trust`: {', '.join(found.ignored)}"
-        mode = request.mode or min(settings.mode, row.bound_mode or "full", loosest, key=MODES.index)
-        budget = Budget(
-            request.max_cost, request.max_tokens, request.max_steps, request.timeout_s, settings.budget.daily_cost
+    # Runs
+
+    async def submit(
+        self, session: SessionRuntime, request: SubmitTurn, images: list[events.Image], caller: Principal
+    ) -> Run:
+        async def make_spec() -> RunSpec:
+            await self.check_reach([session])
+            spec = await self.make_spec(session.row, request, caller.loosest_mode)
+            spec = replace(spec, compact=request.compact, mcp=request.mcp | spec.mcp)
+            if request.worktree and not session.row.worktree:  # only now, so that a refused run leaves no worktree
+                await self._add_worktree(session)
+                spec = replace(spec, root=self.workspace_root(session.row))
+            return spec
+
+        prompt = events.TurnQueued(request.text, images)
+        return await session.submit(prompt, make_spec, caller.actor, queue=request.queue)
+
+    async def make_spec(self, row: SessionRow, options: RunOptions[Any], loosest_mode: Mode) -> RunSpec:
+        """The spec that a run with these options would get in that session now."""
+        folder = await self._describe_folder()
+        await self._check_workspace_exists(row, folder)
+        settings = self._settings_in(folder)
+        writable = settings.effective.sandbox.writable
+        if writable:
+            writable = await self._workspaces.call(port.ResolveWritable(self.project.path, writable))
+        return build_spec(
+            options,
+            row,
+            settings,
+            loosest_mode=loosest_mode,
+            root=self.workspace_root(row),
+            writable=writable,
+            has_sandbox=folder.has_sandbox,
         )
-        if (budget.max_cost or budget.daily_cost is not None) and not (
-            endpoint.prices or endpoint.provider == "openrouter"
-        ):
-            raise SettingsError(f"A cost cap needs the price of {endpoint.alias}, which is unknown. Set its `price`.")
-        if (request.setup or request.until) and mode != "full" and not self.workshop.sandbox.program:
-            raise SettingsError("A set-up or check needs the sandbox, or the mode `full`. See `synapse doctor`.")
-        return RunSpec(
-            setup=request.setup,
-            until=request.until,
-            attempts=request.attempts,
-            budget=budget,
-            endpoint=replace(endpoint, effort=request.effort) if request.effort else endpoint,
-            mcp=settings.mcp,
-            mode=mode,
-            root=str(root),
-            network=request.network or settings.sandbox.network,
-            writable=_writable(self.root, settings.sandbox.writable),
-            env={name: value for name, value in env.items() if not name.endswith("_URL")},
-            secret_env=secret_variables(settings),
-            notices=(ignored,) if found.ignored else (),
-        )
 
-    async def share_records(self, thread_id: str) -> None:
-        """After its undo records have changed other than by a turn."""
-        if node := self.placement.name:
-            records = await trio.to_thread.run_sync(list_records, self.workshop.snapshots(self.project_id), thread_id)
-            (index := UndoIndex(self.store, node)).forget(self.project_id, thread_id)
+    async def _check_workspace_exists(self, row: SessionRow, project_folder: port.Folder) -> None:
+        """In a cluster, a folder that is not here may be on another node, unless it is this node's worktree."""
+        if row.worktree:
+            should_be_here = not self._placement.is_shared or row.node == self._placement.name
+            is_gone = should_be_here and not await self._exists(row.worktree.root)
+        else:
+            is_gone = not self._placement.is_shared and not project_folder.exists
+        if is_gone:
+            raise ServiceError("invalid_request", f"the session's folder is gone: {self.workspace_root(row)}")
+
+    async def _add_worktree(self, session: SessionRuntime) -> None:
+        if session.busy:
+            raise session_is_busy()
+        session.set_worktree(await self._workspaces.call(port.CreateWorktree(self.project_id, self.project.path)))
+
+    # A cluster's folders
+
+    async def reaches_project(self) -> bool:
+        if not self._placement.is_shared:
+            return True
+        return self._placement.serves(self.project) and await self._exists(self.project.path)
+
+    async def check_reach(self, sessions: Iterable[SessionRuntime]) -> None:
+        """Find out anew whether this node reaches the folder of each of these sessions."""
+        if self._placement.is_shared:
+            reaches_project = await self.reaches_project()
+            for session in sessions:
+                worktree = session.row.worktree
+                session.is_within_reach = reaches_project and (not worktree or await self._exists(worktree.root))
+
+    async def share_undo_records(self, thread_id: str) -> None:
+        """Tell the other nodes of a session's undo records, after something other than a run has changed them."""
+        if node := self._placement.name:
+            records = await self._workspaces.call(port.ListRecords(self.project_id, thread_id))
+            index = UndoIndex(self._store, node)
+            index.forget(self.project_id, thread_id)
             index.note(self.project_id, thread_id, records)
 
-    def allow(self, tool: str, subject: str) -> None:
-        self.store.allow(self.project_id, tool, subject)
-        self.allowances.add((tool, subject))
+    async def _exists(self, folder: str) -> bool:
+        return await self._workspaces.call(port.FolderExists(folder))
+
+    # Loading and unloading
+
+    @contextmanager
+    def pinned(self) -> Iterator[None]:
+        """Keep the project from being unloaded as idle, which would let a second manager load the same sessions."""
+        self._pins += 1
+        try:
+            yield
+        finally:
+            self._pins -= 1
+
+    def is_unused_since(self, moment: float) -> bool:
+        return self.last_used <= moment and not self.sessions and not self._pins
 
     async def session(self, thread_id: str) -> SessionRuntime:
-        """The session with this id, loaded or new. A new one is stored only once something changes it."""
-        if not (session := self._loaded(thread_id)):
-            claim = await self.placement.claim(self.project_id, thread_id)  # outside the lock, so many commit at once
-            try:
-                async with self._loading:
-                    session = self._loaded(thread_id) or await self._load(thread_id)
-            finally:
-                self.placement.release(claim)
+        """The session with this id, or a new one, which is stored only once something changes it.
+
+        In a cluster this raises `Elsewhere` if another node has the session.
+        """
+        session = self._loaded(thread_id)
+        if session is None:
+            with self.pinned():
+                # Claimed before the lock too, so that the claims of many sessions share one commit.
+                claim = await self._placement.claim(self.project_id, thread_id)
+                try:
+                    async with self._loading:
+                        session = self._loaded(thread_id) or await self._load(thread_id)
+                finally:
+                    self._placement.release(claim)
         session.last_used = trio.current_time()
         return session
 
-    async def open_session(self, thread_id: str) -> SessionRuntime:
-        session = await self.session(thread_id)
-        if not session.row.is_open:
-            raise ServiceError("not_found", "the session is not open")
-        return session
-
-    async def stored_session(self, thread_id: str) -> SessionRuntime:
-        session = await self.session(thread_id)
-        if not session.row.exists:
-            raise ServiceError("not_found", "no such session")
-        return session
-
-    async def add_fork(self, parent: SessionRow, child: SessionRow, turns: Sequence[Run]) -> None:
+    async def add_fork(self, parent: SessionRuntime, child: SessionRow, turns: Sequence[Run]) -> None:
+        """Store a new session with copies of these turns, unless its id is taken."""
+        id_is_taken = ServiceError("conflict", "a session with that id already exists")
         async with self._loading:
             try:
-                taken = self._loaded(child.thread_id) or await self._load(child.thread_id)
+                existing = self._loaded(child.thread_id) or await self._load(child.thread_id)
             except Elsewhere:
-                taken = None
-            if not taken or taken.row.exists:
-                raise ServiceError("conflict", "a session with that id already exists")
-            self.store.delete_session(taken.row)  # the empty row of one that was only ever opened
-            self.unload(taken)
-            self.store.fork_session(parent, child, turns)
+                raise id_is_taken from None
+            if existing.row.exists:
+                raise id_is_taken
+            parent.log.check_writable()  # if it was deleted meanwhile, there is nothing to copy
+            self._store.delete_session(existing.row)  # a session that was only opened and closed has left a row
+            self.unload(existing)
+            self._store.fork_session(parent.row, child, turns)
 
     def unload(self, session: SessionRuntime) -> None:
         session.log.close()
-        session.commands.release()
+        self._daemon.turns.withdraw(self.project_id, session)
         if self.sessions.get(session.row.thread_id) is session:
             del self.sessions[session.row.thread_id]
-            self.placement.release(session.claim)
+            self._placement.release(session.claim)
 
     def drop(self, session: SessionRuntime, error: ServiceError) -> None:
-        """Unload it whatever it is doing. A request that still has it gets the error."""
+        """Unload a session whatever it is doing. Whoever still has it gets the error."""
         session.log.fail(error)
-        self.turns.withdraw(self.project_id, session)
         self.unload(session)
 
-    async def keep_house(self, unused_since: float) -> None:
-        for session in list(self.sessions.values()):
+    async def keep_house(self, unused_since: float, sessions_with_jobs: set[int]) -> None:
+        """Unload the sessions that have been idle since then, and look after the others."""
+        for thread_id in list(self.sessions):
+            session = self.sessions.get(thread_id)
+            if session is None:
+                continue
             if session.log.error:
-                await self.session(session.row.thread_id)  # ends its turn, once the store works again
+                await self.session(thread_id)  # which ends its turn, once the store works again
             elif session.working:
-                session.touch()  # so that a restart can tell a long command from an old run
-            elif session.last_used <= unused_since and not session.in_use:
-                if session.watchers:
-                    session.release_memory()
-                else:
-                    self.unload(session)
+                session.touch()  # so that the next daemon can tell a long command from a run of long ago
+            elif session.waits_for_room or session.row.id in sessions_with_jobs:
+                continue
+            elif session.is_at_rest_since(unused_since):
+                await self._evict(session)
+
+    async def _evict(self, session: SessionRuntime) -> None:
+        if session.watchers:
+            session.release_memory()
+        else:
+            self.unload(session)
+            await self._workspaces.call(port.ReleaseSession(session.row.id))
 
     def _loaded(self, thread_id: str) -> SessionRuntime | None:
+        """None also if its log is broken, so that it is loaded anew."""
         session = self.sessions.get(thread_id)
-        return None if session is None or session.log.error else session
-
-    async def _load(self, thread_id: str) -> SessionRuntime:
-        claim = await self.placement.claim(self.project_id, thread_id)
-        try:
-            stored = await self.store.read(lambda db: session_table.find_session(db, self.project_id, thread_id))
-            session = SessionRuntime(self, stored or StoredSession(SessionRow.new(self.project_id, thread_id)), claim)
-            await session.recover(after_failure=thread_id in self.sessions)
-        except BaseException:
-            self.placement.release(claim)
-            raise
-        if broken := self.sessions.get(thread_id):
-            session.commands = broken.commands
-            self.placement.release(broken.claim)
-        self.sessions[thread_id] = session
-        if broken:
-            session.advance()
+        if session is None or session.log.error:
+            return None
         return session
 
-
-def _writable(root: Path, named: Sequence[str]) -> tuple[str, ...]:
-    """One inside another is left out, since a command could turn it into a link to anywhere."""
-    folders = [Path(os.path.normpath(root / os.path.expanduser(name))) for name in named]
-    outer = [each for each in folders if not is_within(each, [root]) and not is_within(each.parent, folders)]
-    return tuple(str(real_path(folder)) for folder in outer)
+    async def _load(self, thread_id: str) -> SessionRuntime:
+        claim = await self._placement.claim(self.project_id, thread_id)
+        try:
+            loaded = await self._store.read(lambda db: load_session(db, self.project_id, thread_id))
+            session = SessionRuntime(loaded, claim, self._daemon, self._services)
+            await self.check_reach([session])
+            broken = self.sessions.get(thread_id)
+            session.end_if_unable_to_resume(store_failed=broken is not None)
+        except BaseException:
+            self._placement.release(claim)
+            raise
+        self.sessions[thread_id] = session
+        if broken:
+            self._placement.release(broken.claim)
+            session.advance()
+        return session

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from synapse.contract.events import Event, Usage
 from synapse.contract.runs import Mode, Run, RunSpec, Status, Undone, Worktree
@@ -16,7 +16,9 @@ from synapse.store.database import Statement
 T = TypeVar("T")
 
 
-class ProjectRow(Struct):
+class ProjectRow(Struct, frozen=True):
+    """A registered folder."""
+
     id: str
     path: str
     created_us: int
@@ -24,7 +26,9 @@ class ProjectRow(Struct):
     settings: str | None  # as a node last saw them, for those that cannot reach the folder
 
 
-class SessionRow(Struct):
+class SessionRow(Struct, frozen=True):
+    """What is stored of a session beside its log. Only its `SessionRuntime` replaces it with a changed one."""
+
     id: int
     project_id: str
     thread_id: str
@@ -55,10 +59,12 @@ class SessionRow(Struct):
 
     @property
     def exists(self) -> bool:
+        """Whether clients know of it. Any id can be loaded, and is then an empty session that does not exist."""
         return self.listed or self.is_open
 
 
 SESSION_COLUMNS = ", ".join(SessionRow.__struct_fields__)
+# The column of a run's spec is named `plan`.
 RUN_COLUMN_NAMES = ["plan" if name == "spec" else name for name in Run.__struct_fields__]
 RUN_COLUMNS = ", ".join(RUN_COLUMN_NAMES)
 EVENT_COLUMNS = "sequence, turn_sequence, run_id, kind, payload"
@@ -67,7 +73,7 @@ INSERT_EVENT = """INSERT INTO events
 
 
 def _upsert(table: str, columns: Sequence[str], fixed: int) -> str:
-    """The first `fixed` columns never change."""
+    """The statement that adds a row or updates it. The first `fixed` columns never change."""
     changes = ", ".join(f"{column} = excluded.{column}" for column in columns[fixed:])
     return (
         f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))}) "
@@ -77,13 +83,11 @@ def _upsert(table: str, columns: Sequence[str], fixed: int) -> str:
 
 _SAVE_SESSION = _upsert("sessions", (*SessionRow.__struct_fields__, "search_text"), fixed=3)
 _SAVE_RUN = _upsert("runs", ("session_id", "project_id", *RUN_COLUMN_NAMES), fixed=5)
-
-
 _decode_usage = msgspec.json.Decoder(Usage).decode
 
 
 def save_session(row: SessionRow) -> Statement:
-    # Folded here, because SQLite and PostgreSQL disagree on the case of anything but ASCII.
+    # The case is folded here, because SQLite and PostgreSQL disagree on the case of anything but ASCII.
     search_text = "\n".join(filter(None, (row.title, row.thread_id, row.alias, row.model))).casefold()
     return _SAVE_SESSION, [(*map(to_column, astuple(row)), search_text)]
 
@@ -102,20 +106,29 @@ def _from_json(text: Any, kind: type[T]) -> T | None:
     return msgspec.json.decode(text, type=kind) if text else None
 
 
-def to_session(row: Sequence[Any]) -> SessionRow:
-    session = SessionRow(*row)
-    session.listed, session.is_open = bool(session.listed), bool(session.is_open)
-    session.worktree = _from_json(session.worktree, Worktree)
-    session.usage = _decode_usage(row[SessionRow.__struct_fields__.index("usage")])
+def to_session(columns: Sequence[Any]) -> SessionRow:
+    raw: Any = SessionRow(*columns)  # with numbers for its booleans, and JSON for its structs
+    session: SessionRow = replace(
+        raw,
+        listed=bool(raw.listed),
+        is_open=bool(raw.is_open),
+        worktree=_from_json(raw.worktree, Worktree),
+        usage=_decode_usage(raw.usage),
+    )
     return session
 
 
-def to_run(row: Sequence[Any]) -> Run:
-    run = Run(row[0], msgspec.json.decode(row[1], type=RunSpec), *row[2:])
-    run.undone = _from_json(run.undone, Undone)
-    run.usage = _decode_usage(row[Run.__struct_fields__.index("usage")])
+def to_run(columns: Sequence[Any]) -> Run:
+    raw: Any = Run(*columns)  # with JSON for its structs
+    run: Run = replace(
+        raw,
+        spec=msgspec.json.decode(raw.spec, type=RunSpec),
+        undone=_from_json(raw.undone, Undone),
+        usage=_decode_usage(raw.usage),
+    )
     return run
 
 
-def to_event(row: Sequence[Any]) -> Event:
-    return Event(row[0], row[1], row[2], row[3], msgspec.Raw(row[4].encode()))
+def to_event(columns: Sequence[Any]) -> Event:
+    sequence, turn_sequence, run_id, kind, payload = columns[:5]
+    return Event(sequence, turn_sequence, run_id, kind, msgspec.Raw(payload.encode()))

@@ -42,8 +42,8 @@ async def apply_changes(git: Git, base: str, tree: str, top: Path, recorder: Rec
         raise ServiceError("conflict", "\n".join([*conflicts[:20], f"{advice} from {git.cwd}."]))
 
     def write_all() -> None:
-        with recorder.writer.lock:
-            for each in sorted(writes, key=lambda write: write.new is not None):
+        for each in sorted(writes, key=lambda write: write.new is not None):  # deletions first
+            with recorder.locked(each.path):
                 recorder.place(each.path, each.old, each.new, each.mode)
 
     writes = [

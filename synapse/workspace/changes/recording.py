@@ -4,7 +4,7 @@ import os
 import stat
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -31,6 +31,8 @@ RENEW_S = 1  # a running command's window is stored this far ahead, so a crash l
 
 @dataclass(frozen=True)
 class Recorder:
+    """Writes files for one record, and notes in the snapshot database what it and its commands change."""
+
     nursery: trio.Nursery
     snapshots: Snapshots
     lister: Lister
@@ -38,8 +40,12 @@ class Recorder:
     workspace: PathBoundary
     record: Record
 
+    def locked(self, real: Path) -> AbstractContextManager[object]:
+        """Hold this from reading a file until it is written, so that concurrent edits all land."""
+        return self.writer.lock_for(real)
+
     def write(self, real: Path, old: bytes | None, new: bytes) -> None:
-        """It blocks, and the caller holds the writer's lock."""
+        """Replace a file's content. It blocks, and the caller has the file `locked`."""
         with self.changing(real, lambda ledger, before: ledger.keep(mode_of(before) or stat.S_IFREG, new)):
             self.writer.write(real, old, new)
 

@@ -124,7 +124,10 @@ def scan(snapshots: Snapshots, workspace: PathBoundary, files: Collection[str]) 
                     unsure = old is None and observer.predates(Path(real)) and not newcomers.was_seen(status)
                     observer.attribute(Path(real), old or ABSENT, state, status, unsure=unsure)
                 if status and name in listed:
-                    ledger.see(real, state, stamp_of(status) + _UNSETTLED * _is_fresh(status, began_ns))
+                    stamp = stamp_of(status)
+                    if _is_fresh(status, began_ns):
+                        stamp += _UNSETTLED
+                    ledger.see(real, state, stamp)
                 else:
                     ledger.db.execute("DELETE FROM seen WHERE path = ?", (name,))
     with snapshots.transaction() as ledger:

@@ -1,10 +1,10 @@
 """Putting back what a record changed. The undo is a record too, so it can be undone in turn. It blocks."""
 
 from pathlib import Path
-from typing import Any
 
 from synapse.contract.errors import ServiceError, ToolError
 from synapse.contract.wire.workspace import RevertedFile
+from synapse.contract.workspace_port import FindRecord, ListedRecord
 from synapse.workspace.changes.recording import Recorder
 from synapse.workspace.changes.snapshots import ABSENT, FileChange, Record, Snapshots, is_kept, mode_of
 
@@ -13,29 +13,24 @@ _HAS_WORK_LEFT = """(watching_since_ns IS NOT NULL OR EXISTS (SELECT 1 FROM chan
     WHERE record_id = records.id AND before <> after AND author <> 'other' AND NOT reverted AND NOT tried))"""
 
 
-def choose_record(
-    snapshots: Snapshots, record_id: str, thread_id: str | None, root: Path, *, redo: bool
-) -> Record | None:
-    """The one with that id, or its start. With no id, the latest run (or with `redo`, undo) that has work left.
-
-    A run in a worktree is the latest only of its own session.
-    """
+def choose_record(snapshots: Snapshots, wanted: FindRecord) -> Record | None:
+    in_session = "thread_id = COALESCE(?, thread_id)"
     with snapshots.transaction() as ledger:
-        scope = "thread_id = COALESCE(?, thread_id)"
-        if record_id:
-            return ledger.find_record(f"{scope} AND substr(id, 1, length(?2)) = ?2", thread_id, record_id)
-        kind = _IS_UNDO if redo else _IS_RUN
-        return ledger.find_record(
-            f"{scope} AND (?1 IS NOT NULL OR root = ?2) AND {kind} AND {_HAS_WORK_LEFT}", thread_id, bytes(root)
-        )
+        if wanted.id_prefix:
+            has_id = "substr(id, 1, length(?2)) = ?2"
+            return ledger.find_record(f"{in_session} AND {has_id}", wanted.thread_id, wanted.id_prefix)
+        kind = _IS_UNDO if wanted.redo else _IS_RUN
+        root = bytes(Path(wanted.root)) if wanted.root else None
+        condition = f"{in_session} AND root = COALESCE(?, root) AND {kind} AND {_HAS_WORK_LEFT}"
+        return ledger.find_record(condition, wanted.thread_id, root)
 
 
-def list_records(snapshots: Snapshots, thread_id: str) -> list[Any]:
-    """The id, folder, use and time of each, for other nodes to choose from as `choose_record` does."""
+def list_records(snapshots: Snapshots, thread_id: str) -> list[ListedRecord]:
+    """A session's records, for other nodes to choose from as `choose_record` does."""
     sql = f"""SELECT id, CAST(root AS TEXT), CASE WHEN NOT {_HAS_WORK_LEFT} THEN 'none' WHEN {_IS_RUN} THEN 'undo'
         WHEN {_IS_UNDO} THEN 'redo' ELSE 'none' END, changed_ns / 1000 FROM records WHERE thread_id = ?"""
     with snapshots.transaction() as ledger:
-        return ledger.db.execute(sql, (thread_id,)).fetchall()
+        return [ListedRecord(*row) for row in ledger.db.execute(sql, (thread_id,))]
 
 
 def undone_paths(snapshots: Snapshots, record: Record) -> tuple[str, list[Path]]:
@@ -56,7 +51,7 @@ def revert(undo: Recorder, target: Record, only: Path | None, *, force: bool) ->
     for change in sorted(changes, key=lambda change: change.before != ABSENT):
         name = undo.workspace.name(change.path)
         try:
-            with undo.writer.lock:
+            with undo.locked(change.path):
                 forced = force and (change.author != "other" or bool(only))
                 # A file may have to come back where a folder is, however old that is.
                 blocks = any(each.path in change.path.parents for each in replaced)

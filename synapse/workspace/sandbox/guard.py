@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import trio
+from msgspec import Struct
 
 import synapse
 from synapse.contract.errors import GitError
@@ -52,10 +53,19 @@ class _Repository:
     index_stamp: object = None
 
 
-class Guard:
-    """One for each workspace, shared by its sessions."""
+class Baseline(Struct):
+    """What a guard has accepted as the user's own, in a form that can be stored. Paths are in bytes."""
 
-    def __init__(self, workspace: PathBoundary) -> None:
+    repositories: dict[bytes, tuple[bytes, bytes]]  # each checkout's own and shared git folder
+    links: dict[bytes, bytes]
+    rebase_commands: dict[bytes, list[bytes]]
+    was_bare: bool
+
+
+class Guard:
+    """Knows a workspace's repositories, and what in them no command may change. The workspace's sessions share it."""
+
+    def __init__(self, workspace: PathBoundary, baseline: Baseline | None = None) -> None:
         self._workspace = workspace
         self._repositories: dict[Path, _Repository] = {}  # by checkout
         self._links: dict[Path, str] = {}  # frozen paths that are symlinks, which no mount can hold
@@ -64,6 +74,26 @@ class Guard:
         self._lock = trio.Lock()
         self.running = 0  # sandboxed commands; while there is one, nothing new is trusted
         self._busy: deque[list[float]] = deque(maxlen=1000)  # from when to when there was one
+        if baseline:
+            self._restore(baseline)
+
+    def baseline(self) -> Baseline:
+        return Baseline(
+            {bytes(path): (bytes(each.own), bytes(each.shared)) for path, each in self._repositories.items()},
+            {bytes(path): os.fsencode(target) for path, target in self._links.items()},
+            {bytes(path): commands for path, commands in self._rebase_commands.items()},
+            self._was_bare,
+        )
+
+    def _restore(self, baseline: Baseline) -> None:
+        def as_path(name: bytes) -> Path:
+            return Path(os.fsdecode(name))
+
+        for checkout, (own, shared) in baseline.repositories.items():
+            self._repositories[as_path(checkout)] = _Repository(as_path(own), as_path(shared))
+        self._links = {as_path(name): os.fsdecode(target) for name, target in baseline.links.items()}
+        self._rebase_commands = {as_path(name): commands for name, commands in baseline.rebase_commands.items()}
+        self._was_bare = baseline.was_bare
 
     @contextmanager
     def command_running(self) -> Iterator[None]:
@@ -109,8 +139,11 @@ class Guard:
     async def inspect(self, checkouts: Iterable[Path] = (), new_files: Iterable[Path] = ()) -> str:
         """Take back what commands have planted. Gives a sentence about it, if there was anything."""
         async with self._lock:
-            root, moved = self._workspace.root, self._restore_links()
-            bare = [path.parent for path in new_files if path.name == "HEAD"] + [root] * (not self._was_bare)
+            root = self._workspace.root
+            moved = self._restore_links()
+            bare = [path.parent for path in new_files if path.name == "HEAD"]
+            if not self._was_bare:
+                bare.append(root)
             for folder in filter(_is_bare, bare):
                 moved += [set_aside(folder / "HEAD")] if folder == root else await disarm(folder)
             for checkout in (root, *checkouts):

@@ -39,7 +39,7 @@ async def test_without_the_scheduler_a_node_keeps_its_lease_and_polls_nothing(a,
 
 
 async def test_a_job_that_hangs_delays_neither_the_heartbeat_nor_the_polls(a, short_lease, monkeypatch):
-    async def hang(node):
+    async def hang(node, workspaces):
         hanging.set()
         await trio.sleep_forever()
 

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TypeVar
 
 from synapse.contract.ports import AgentRuntimeService
+from synapse.contract.workspace_port import WorkspacePort
 from synapse.network.http import Http
 from synapse.runtime.automation.schedules import ScheduleRunner
 from synapse.runtime.automation.webhooks import CONSUMER, Webhooks
@@ -22,7 +23,7 @@ from synapse.store.database import MEMBERS, PROJECTS
 from synapse.store.store import Store
 from synapse.store.tables.announcements import Announcements
 from synapse.store.tables.schedules import SCHEDULES_TOPIC, ScheduleTable
-from synapse.workspace.local import LocalWorkspaces
+from synapse.workspace.commands.supervisor import Supervisor
 
 T = TypeVar("T")
 
@@ -85,7 +86,7 @@ SCHEDULES = Module(
     "schedules",
     _boot_schedules,
     depends_on=("access",),
-    requires=(Store, Placement, AgentRuntimeService),
+    requires=(Store, Placement, AgentRuntimeService, RuntimeManagerRouter, WorkspacePort),
     exposes=(ScheduleRunner,),
     registers=(
         schedule_handlers.operations,
@@ -144,7 +145,15 @@ CLUSTER = Module(
     "cluster",
     _boot_cluster,
     depends_on=("access",),
-    requires=(Placement, Store, RuntimeManagerRouter, LocalWorkspaces, Keyring, AccessControlledAgentRuntimeService),
+    requires=(
+        Placement,
+        Store,
+        RuntimeManagerRouter,
+        WorkspacePort,
+        Supervisor,
+        Keyring,
+        AccessControlledAgentRuntimeService,
+    ),
     exposes=(ClusterUpkeep,),
     registers=(
         # The first two only raise topics, so a job that hangs on a slow disk delays no takeover.

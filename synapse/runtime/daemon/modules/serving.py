@@ -22,7 +22,6 @@ from synapse.runtime.service.gate import AccessControlledAgentRuntimeService
 from synapse.runtime.service.handlers import access as access_handlers
 from synapse.runtime.service.keyring import Keyring
 from synapse.runtime.service.local import LocalAgentRuntimeService
-from synapse.runtime.sessions.router import RuntimeManagerRouter
 from synapse.runtime.transport.pages import Site
 from synapse.runtime.transport.server import Limits, RuntimeWebSocketServer
 from synapse.statedir import Discovery
@@ -76,7 +75,7 @@ ACCESS = Module(
     "access",
     _boot_access,
     depends_on=("service",),
-    requires=(Options, Secrets, Store, Placement, PepperFile, LocalAgentRuntimeService, RuntimeManagerRouter),
+    requires=(Options, Secrets, Store, Placement, PepperFile, LocalAgentRuntimeService),
     exposes=(AgentRuntimeService, AccessControlledAgentRuntimeService, Audit, Keyring),
     registers=(SchedulerJob("audit retention", (Audit,), Audit.sweep, every_s=60), access_handlers.operations),
     stop_weight=0.25,

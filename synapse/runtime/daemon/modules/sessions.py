@@ -1,9 +1,7 @@
-"""The modules that run sessions, and the service over them."""
+"""The modules that run sessions: the workspaces and MCP servers that they use, the router, and the service over it."""
 
 from collections.abc import AsyncIterator
-from contextlib import (
-    asynccontextmanager,
-)
+from contextlib import asynccontextmanager
 from functools import partial
 
 import trio
@@ -12,6 +10,7 @@ from synapse.agent.context import SharedServices
 from synapse.agent.tools import BUILT_IN, MCP_TOOLS
 from synapse.agent.tools.tool import ToolSet
 from synapse.agent.turn import AgentTurnRuntime
+from synapse.contract.workspace_port import WorkspacePort
 from synapse.mcp.pool import McpPool
 from synapse.models.client import ModelClient
 from synapse.network.http import Http
@@ -22,26 +21,43 @@ from synapse.runtime.daemon.private_files import PepperFile
 from synapse.runtime.dispatcher import Dispatcher
 from synapse.runtime.placement import Placement
 from synapse.runtime.scheduler import SchedulerJob
+from synapse.runtime.service.handlers import (
+    attachments,
+    files,
+    history,
+    projects,
+    runs,
+    sessions,
+    turns,
+    unattended,
+    undo,
+    worktrees,
+)
 from synapse.runtime.service.local import LocalAgentRuntimeService
 from synapse.runtime.service.operations import Operations
-from synapse.runtime.service.subjects import OPERATIONS
 from synapse.runtime.sessions.router import RuntimeManagerRouter, open_router
 from synapse.statedir import config_dir
 from synapse.store.store import Store
+from synapse.store.tables.announcements import Announcements
 from synapse.tasks import open_background
-from synapse.workspace.commands.supervisor import Launch
+from synapse.workspace.commands.supervisor import Launch, Supervisor
 from synapse.workspace.files.search import search_health
 from synapse.workspace.local import LocalWorkspaces, open_local_workspaces
+from synapse.workspace.sandbox.bubblewrap import Sandbox
 
 
 @asynccontextmanager
 async def _boot_workspaces(context: Context) -> AsyncIterator[None]:
     options = context.get(Options)
-    async with open_local_workspaces(
-        options.state_dir.path, (options.token_path, context.get(PepperFile).path, config_dir())
-    ) as workshop:
-        context.expose(LocalWorkspaces, workshop)
-        context.report_health(lambda: [search_health(), workshop.sandbox.health()])
+    hidden = (options.token_path, context.get(PepperFile).path, config_dir())
+    sandbox = await Sandbox.probe()
+    supervisor = Supervisor()
+    async with open_local_workspaces(options.state_dir.path, hidden, sandbox, supervisor) as local:
+        port: WorkspacePort = local
+        context.expose(WorkspacePort, port)
+        context.expose(LocalWorkspaces, local)
+        context.expose(Supervisor, supervisor)
+        context.report_health(lambda: [search_health(), sandbox.health()])
         yield
 
 
@@ -50,13 +66,14 @@ WORKSPACES = Module(
     _boot_workspaces,
     depends_on=("node",),
     requires=(Options, PepperFile),
-    exposes=(LocalWorkspaces,),
+    exposes=(WorkspacePort, LocalWorkspaces, Supervisor),
     settings=("sandbox",),
+    registers=(SchedulerJob("scratch retention", (LocalWorkspaces,), LocalWorkspaces.sweep, every_s=3600),),
     resources=(
         Resource(
             "command supervisor, with every command",
-            "scratch/",
-            "it ends them all when the daemon dies",
+            "scratch/, inspections/",
+            "it ends them all when the daemon dies, and the next daemon disarms what they planted",
             disposer=open_local_workspaces,
         ),
         Resource(
@@ -66,13 +83,13 @@ WORKSPACES = Module(
             disposer=open_local_workspaces,
         ),
     ),
-    stop_weight=2,
+    stop_weight=3,
 )
 
 
 @asynccontextmanager
 async def _boot_mcp(context: Context) -> AsyncIterator[None]:
-    supervisor = context.get(LocalWorkspaces).supervisor
+    supervisor = context.get(Supervisor)
     async with open_background() as nursery:
         pool = McpPool(nursery, lambda arguments, cwd, env: supervisor.spawn(Launch(arguments, cwd, env, talks=True)))
         context.expose(McpPool, pool)
@@ -84,7 +101,7 @@ MCP = Module(
     "mcp",
     _boot_mcp,
     depends_on=("workspaces",),
-    requires=(LocalWorkspaces,),
+    requires=(Supervisor,),
     exposes=(McpPool,),
     settings=("mcp",),
     registers=(MCP_TOOLS,),
@@ -101,22 +118,32 @@ MCP = Module(
 
 @asynccontextmanager
 async def _boot_router(context: Context) -> AsyncIterator[None]:
-    options, placement = context.get(Options), context.get(Placement)
-    trio.to_thread.current_default_thread_limiter().total_tokens = options.profile.threads
-    tools = ToolSet([tool for each in context.collect(ToolSet) for tool in each.declaration.tools])
+    options = context.get(Options)
+    placement = context.get(Placement)
+    stop_request = context.get(StopRequest)
     models = context.get(ModelClient)
-    services = SharedServices(context.get(LocalWorkspaces), context.get(Http), context.get(McpPool))
+    tools = ToolSet([tool for each in context.collect(ToolSet) for tool in each.declaration.tools])
+    trio.to_thread.current_default_thread_limiter().total_tokens = options.profile.threads
+
+    def will_resume() -> bool:
+        """Runs end with a command that hosts the daemon, and at a Ctrl-C, unless another node can take them."""
+        if options.hosted:
+            return False
+        return placement.is_shared or not stop_request.by_person
+
     async with open_router(
-        context.get(Store),
-        placement,
-        services,
-        lambda: partial(AgentTurnRuntime, models, tools),
-        options.profile.active_runs,
-        will_resume=lambda: not (options.hosted or (context.get(StopRequest).by_person and not placement.is_shared)),
+        store=context.get(Store),
+        placement=placement,
+        workspaces=context.get(WorkspacePort),
+        for_tools=SharedServices(context.get(Http), context.get(McpPool)),
+        new_agent_factory=lambda: partial(AgentTurnRuntime, models, tools),
+        max_active_runs=options.profile.active_runs,
+        will_resume=will_resume,
     ) as router:
-        context.report_gauges(router.gauges)
         context.expose(RuntimeManagerRouter, router)
-        if not (options.hosted or placement.is_shared):
+        context.report_gauges(router.gauges)
+        # A command that hosts the daemon resumes only what it is asked about, and a cluster's balancer shares runs out.
+        if not options.hosted and not placement.is_shared:
             await router.pick_up_work()
         yield
 
@@ -125,7 +152,7 @@ ROUTER = Module(
     "router",
     _boot_router,
     depends_on=("dispatcher", "models", "mcp"),
-    requires=(Options, Store, ModelClient, LocalWorkspaces, Http, McpPool, StopRequest, Placement),
+    requires=(Options, Store, ModelClient, WorkspacePort, Http, McpPool, StopRequest, Placement),
     exposes=(RuntimeManagerRouter,),
     settings=("mode", "budget"),
     registers=(
@@ -147,17 +174,22 @@ ROUTER = Module(
 
 @asynccontextmanager
 async def _boot_service(context: Context) -> AsyncIterator[None]:
-    context.expose(LocalAgentRuntimeService, LocalAgentRuntimeService(context))
+    service = LocalAgentRuntimeService(
+        context.collect(Operations), context.get(RuntimeManagerRouter), context.get(Store), context.get(Placement)
+    )
+    context.expose(LocalAgentRuntimeService, service)
     yield
 
+
+_SUBJECTS = (projects, sessions, turns, runs, history, files, undo, worktrees, attachments, unattended)
 
 SERVICE = Module(
     "service",
     _boot_service,
     depends_on=("router",),
-    requires=(RuntimeManagerRouter, Store, Diagnostics, Dispatcher, Placement),
+    requires=(RuntimeManagerRouter, Store, WorkspacePort, Placement, Diagnostics, Dispatcher, Announcements),
     exposes=(LocalAgentRuntimeService,),
-    registers=tuple(OPERATIONS),
+    registers=tuple(subject.operations for subject in _SUBJECTS),
     collects=(Operations,),
     stop_weight=0.25,
 )

@@ -1,43 +1,59 @@
+"""Uploading a picture for a prompt, in parts, and reading it back."""
+
 from synapse.contract.errors import ServiceError
 from synapse.contract.images import MAX_IMAGE_BYTES, SIGNATURES, image_type
 from synapse.contract.values import iso
 from synapse.contract.wire import attachments as wire
-from synapse.runtime.service.operations import Call, Operations
+from synapse.runtime.service.operations import Destination, Operations
 from synapse.runtime.sessions.session import SessionRuntime
+from synapse.store.store import Store
 from synapse.store.tables.attachments import KEEP_UNFINISHED_US, AttachmentRow, Attachments
 
 operations = Operations()
 
+_AboutOne = (
+    wire.AppendAttachment | wire.FinishAttachment | wire.AbortAttachment | wire.StatAttachment | wire.ReadAttachment
+)
+
+
+@operations.locator
+async def locate(request: _AboutOne) -> Destination:
+    return Destination(request.ref.session.thread_id)
+
 
 @operations.handler
-async def begin(call: Call, request: wire.BeginAttachment) -> wire.Begun:
+async def begin(request: wire.BeginAttachment, session: SessionRuntime, store: Store) -> wire.Begun:
+    mime = _normal_mime(request.mime)
     if request.size > MAX_IMAGE_BYTES:
         raise ServiceError("attachment_too_large", f"an image has at most {MAX_IMAGE_BYTES:,} bytes")
-    if (mime := _mime(request.mime)) not in SIGNATURES:
+    if mime not in SIGNATURES:
         raise ServiceError("attachment_unsafe", f"the type must be one of {', '.join(SIGNATURES)}")
-    session = await call.session(request.session)
-    session.log.save_row()
-    session.row.is_open = True
-    row = await session.attachments.begin(request.display_name or "", mime, request.size)
+    session.open()
+    row = await Attachments(store, session.row).begin(request.display_name or "", mime, request.size)
     return wire.Begun(wire.AttachmentRef(request.session, row.id), iso(row.created_us + KEEP_UNFINISHED_US))
 
 
 @operations.handler
-async def append(call: Call, request: wire.AppendAttachment) -> wire.Appended:
-    attachments, row = await _find(call, request.ref)
-    if row.revision or (received := await attachments.received(row)) != request.expected_offset:
+async def append(request: wire.AppendAttachment, session: SessionRuntime, store: Store) -> wire.Appended:
+    attachments = Attachments(store, session.row)
+    row = await _existing(attachments, request.ref.attachment_id)
+    received = await attachments.received(row)
+    if row.revision or received != request.expected_offset:
         raise ServiceError("attachment_conflict", "the upload is finished, or is not at that offset")
-    if (total := received + len(request.data_base64)) > row.size:
+    total = received + len(request.data_base64)
+    if total > row.size:
         raise ServiceError("attachment_too_large", f"the upload was begun with {row.size} bytes")
     attachments.append(row, received, request.data_base64)
     return wire.Appended(request.ref, total, total)
 
 
 @operations.handler
-async def finish(call: Call, request: wire.FinishAttachment) -> wire.Finished:
-    attachments, row = await _find(call, request.ref)
+async def finish(request: wire.FinishAttachment, session: SessionRuntime, store: Store) -> wire.Finished:
+    attachments = Attachments(store, session.row)
+    row = await _existing(attachments, request.ref.attachment_id)
     content = await attachments.content(row.id)
-    if not len(content) == row.size == request.expected_size or _mime(request.expected_mime) != row.mime:
+    is_whole = len(content) == row.size == request.expected_size
+    if not is_whole or _normal_mime(request.expected_mime) != row.mime:
         raise ServiceError("attachment_conflict", f"the upload has {len(content)} of {row.size} bytes of {row.mime}")
     if image_type(content) != row.mime:
         raise ServiceError("attachment_unsafe", f"the content is not {row.mime}")
@@ -46,52 +62,51 @@ async def finish(call: Call, request: wire.FinishAttachment) -> wire.Finished:
 
 
 @operations.handler
-async def abort(call: Call, request: wire.AbortAttachment) -> wire.Aborted:
-    attachments = (await call.session(request.ref.session)).attachments
-    if not (row := await attachments.find(request.ref.attachment_id)) or row.revision:
+async def abort(request: wire.AbortAttachment, session: SessionRuntime, store: Store) -> wire.Aborted:
+    attachments = Attachments(store, session.row)
+    row = await attachments.find(request.ref.attachment_id)
+    if row is None or row.revision:
         return wire.Aborted(request.ref, removed=False)
     attachments.remove(row)
     return wire.Aborted(request.ref, removed=True)
 
 
 @operations.handler
-async def stat(call: Call, request: wire.StatAttachment) -> wire.Attachment:
-    return _describe(request.ref, (await _find(call, request.ref))[1])
+async def stat(request: wire.StatAttachment, session: SessionRuntime, store: Store) -> wire.Attachment:
+    row = await _existing(Attachments(store, session.row), request.ref.attachment_id)
+    return _describe(request.ref, row)
 
 
 @operations.handler
-async def read(call: Call, request: wire.ReadAttachment) -> wire.AttachmentChunk:
-    session = await call.session(request.ref.session)
-    row = await finished_attachment(session, request.ref.attachment_id)
+async def read(request: wire.ReadAttachment, session: SessionRuntime, store: Store) -> wire.AttachmentChunk:
+    attachments = Attachments(store, session.row)
+    row = await finished_attachment(attachments, request.ref.attachment_id)
     if request.offset > row.size:
         raise ServiceError("invalid_request", f"the image has only {row.size} bytes")
-    data = (await session.attachments.content(row.id))[request.offset : request.offset + request.limit]
+    content = await attachments.content(row.id)
+    data = content[request.offset : request.offset + request.limit]
     end = request.offset + len(data)
-    return wire.AttachmentChunk(
-        request.ref, request.offset, data, len(data), end, end == row.size, _describe(request.ref, row)
-    )
+    metadata = _describe(request.ref, row)
+    return wire.AttachmentChunk(request.ref, request.offset, data, len(data), end, end == row.size, metadata)
 
 
-async def finished_attachment(session: SessionRuntime, attachment_id: str) -> AttachmentRow:
-    if not (row := await _existing(session.attachments, attachment_id)).revision:
+async def finished_attachment(attachments: Attachments, attachment_id: str) -> AttachmentRow:
+    row = await _existing(attachments, attachment_id)
+    if not row.revision:
         raise ServiceError("attachment_conflict", "the upload is not finished")
     return row
 
 
-async def _find(call: Call, ref: wire.AttachmentRef) -> tuple[Attachments, AttachmentRow]:
-    attachments = (await call.session(ref.session)).attachments
-    return attachments, await _existing(attachments, ref.attachment_id)
-
-
 async def _existing(attachments: Attachments, attachment_id: str) -> AttachmentRow:
-    if row := await attachments.find(attachment_id):
-        return row
-    raise ServiceError("attachment_not_found", "no such attachment")
+    row = await attachments.find(attachment_id)
+    if row is None:
+        raise ServiceError("attachment_not_found", "no such attachment")
+    return row
 
 
 def _describe(ref: wire.AttachmentRef, row: AttachmentRow) -> wire.Attachment:
     return wire.Attachment(ref, row.size, row.mime, row.revision, row.name, iso(row.created_us), bool(row.revision))
 
 
-def _mime(given: str) -> str:
+def _normal_mime(given: str) -> str:
     return given.strip().lower().replace("image/jpg", "image/jpeg")

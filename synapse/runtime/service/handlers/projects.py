@@ -1,139 +1,130 @@
-from pathlib import Path
+"""Projects, with their trust, models and skills, and the daemon's own diagnosis."""
+
 from typing import get_args
 
-import trio
 from msgspec.structs import replace
 
+from synapse.contract import workspace_port as port
 from synapse.contract.errors import ServiceError
-from synapse.contract.runs import Effort
+from synapse.contract.ports import Principal
+from synapse.contract.runs import Effort, Endpoint
+from synapse.contract.wire import projects as wire
 from synapse.contract.wire.daemon import Diagnose, Diagnosis
-from synapse.contract.wire.projects import (
-    GetTrust,
-    ListModels,
-    ListProjects,
-    ListSkills,
-    ModelInfo,
-    Models,
-    Project,
-    ProjectPage,
-    ProjectSummaries,
-    ProjectSummary,
-    RegisterProject,
-    SetTrust,
-    Skills,
-    SummariseProjects,
-    Trust,
-)
 from synapse.contract.wire.request import Permission, next_offset
+from synapse.contract.workspace_port import WorkspacePort
 from synapse.models.providers import api_key, default_alias, describe
 from synapse.runtime.composition import Diagnostics
 from synapse.runtime.placement import Placement
-from synapse.runtime.service.operations import Call, Operations
+from synapse.runtime.service.operations import Destination, Operations
+from synapse.runtime.sessions.manager import RuntimeManager
+from synapse.store.store import Store
 from synapse.store.tables.rows import ProjectRow
-from synapse.workspace.files.skills import find_skills
-from synapse.workspace.git import current_branch
 
-MAX_PATH_BYTES = 2048  # an index of PostgreSQL holds little more
+_IMAGE_INPUT = {None: "auto", True: "yes", False: "no"}
 
 operations = Operations()
 
 
 @operations.handler
-async def list_projects(call: Call, request: ListProjects) -> ProjectPage:
-    rows, total = await _visible(call, request.limit, request.offset)
-    projects = await trio.to_thread.run_sync(lambda: list(map(_describe, rows)))
-    return ProjectPage(projects, next_offset(request.offset, len(rows), total), total)
+async def list_projects(
+    request: wire.ListProjects, caller: Principal, store: Store, workspaces: WorkspacePort
+) -> wire.ProjectPage:
+    rows, total = await _visible(caller, store, request.limit, request.offset)
+    return wire.ProjectPage(await _describe(rows, workspaces), next_offset(request.offset, len(rows), total), total)
 
 
 @operations.handler
-async def summarise(call: Call, request: SummariseProjects) -> ProjectSummaries:
-    rows, total = await _visible(call, request.limit, request.offset)
-    shows_paths = call.caller.holds(Permission.PROJECT_READ)
-    projects = [ProjectSummary(row.id, row.created_us // 1000, row.path if shows_paths else None) for row in rows]
-    return ProjectSummaries(projects, next_offset(request.offset, len(rows), total))
+async def summarise(request: wire.SummariseProjects, caller: Principal, store: Store) -> wire.ProjectSummaries:
+    rows, total = await _visible(caller, store, request.limit, request.offset)
+    shows_paths = caller.holds(Permission.PROJECT_READ)
+    projects = [wire.ProjectSummary(row.id, row.created_us // 1000, row.path if shows_paths else None) for row in rows]
+    return wire.ProjectSummaries(projects, next_offset(request.offset, len(rows), total))
 
 
 @operations.handler
-async def register_project(call: Call, request: RegisterProject) -> Project:
-    placement = call.get(Placement)
-    known = await call.store.project_at(request.workspace_path) if placement.is_shared else None  # on any node's disk
-    project = known or await call.store.register_project(_real_folder(request.workspace_path))
-    await placement.note_project(project)
-    return _describe(project)
+async def register(
+    request: wire.RegisterProject, store: Store, workspaces: WorkspacePort, placement: Placement
+) -> wire.Project:
+    project = None
+    if placement.is_shared:  # a known project's folder may be on another node's disk
+        project = await store.project_at(request.workspace_path)
+    if project is None:
+        project = await store.register_project(await workspaces.call(port.ResolveFolder(request.workspace_path)))
+    await placement.note_project(project, workspaces)
+    [described] = await _describe([project], workspaces)
+    return described
+
+
+@operations.locator
+async def locate_folder(request: wire.GetTrust | wire.SetTrust | wire.ListSkills) -> Destination:
+    return Destination(needs_folder=request.project_id is not None)
 
 
 @operations.handler
-async def get_trust(call: Call, request: GetTrust) -> Trust:
-    (manager := await call.router.manager(request.project)).go_to_its_folder()
-    found = manager.settings()
-    return Trust(found.requested, found.fingerprint, trusted=not found.ignored)
+async def get_trust(request: wire.GetTrust, manager: RuntimeManager) -> wire.Trust:
+    settings = await manager.settings()
+    return wire.Trust(settings.requested, settings.fingerprint, trusted=not settings.ignored)
 
 
 @operations.handler
-async def set_trust(call: Call, request: SetTrust) -> Trust:
-    manager = await call.router.manager(request.project)
-    manager.go_to_its_folder()
-    if request.fingerprint and request.fingerprint != manager.settings().fingerprint:
-        raise ServiceError("conflict", "the project's settings have changed since they were shown")
+async def set_trust(request: wire.SetTrust, manager: RuntimeManager, store: Store) -> wire.Trust:
+    if request.fingerprint:
+        settings = await manager.settings()
+        if request.fingerprint != settings.fingerprint:
+            raise ServiceError("conflict", "the project's settings have changed since they were shown")
     manager.trust(request.fingerprint)
-    await call.store.flush()
-    return await get_trust(call, GetTrust(request.project_id))
+    await store.flush()
+    return await get_trust(wire.GetTrust(request.project_id), manager)
 
 
 @operations.handler
-async def list_models(call: Call, request: ListModels) -> Models:
-    settings = (await call.router.manager(request.project)).settings().effective
+async def list_models(request: wire.ListModels, manager: RuntimeManager) -> wire.Models:
+    settings = (await manager.settings()).effective
     default = default_alias(settings)
-    endpoints = [describe(settings, alias) for alias in dict.fromkeys([*settings.models, default]) if alias]
-    models = [
-        ModelInfo(
-            alias=each.alias,
-            model=each.model,
-            provider=each.provider,
-            base_url=each.base_url,
-            context_window=each.context_window,
-            has_api_key=bool(api_key(each)),
-            is_default=each.alias == default,
-            reasoning_effort=each.effort,
-            image_input={None: "auto", True: "yes", False: "no"}[each.images],
-        )
-        for each in endpoints
+    aliases = list(settings.models)
+    if default and default not in aliases:
+        aliases.append(default)
+    models = [_model_info(describe(settings, alias), default) for alias in aliases]
+    return wire.Models(default or "", models, list(get_args(Effort)))
+
+
+@operations.handler
+async def list_skills(request: wire.ListSkills, store: Store, workspaces: WorkspacePort) -> wire.Skills:
+    project = await store.project(request.project_id) if request.project_id else None
+    return await workspaces.call(port.FindSkills(project.path if project else None))
+
+
+@operations.handler
+async def diagnose(request: Diagnose, diagnostics: Diagnostics, placement: Placement) -> Diagnosis:
+    return replace(diagnostics.diagnose(), nodes=placement.nodes())
+
+
+async def _visible(caller: Principal, store: Store, limit: int, offset: int) -> tuple[list[ProjectRow], int]:
+    """A page of the projects that the caller may see, and the number of all those."""
+    if not caller.project_scope:
+        return await store.projects(limit, offset)
+    project = await store.project(caller.project_scope)
+    own = [project] if project else []
+    return own[offset:], len(own)
+
+
+async def _describe(rows: list[ProjectRow], workspaces: WorkspacePort) -> list[wire.Project]:
+    folders = await workspaces.call(port.IdentifyFolders([row.path for row in rows]))
+    return [
+        wire.Project(row.id, folder.name or None, folder.branch, row.path)
+        for row, folder in zip(rows, folders, strict=True)
     ]
-    return Models(default or "", models, list(get_args(Effort)))
 
 
-@operations.handler
-async def list_skills(call: Call, request: ListSkills) -> Skills:
-    manager = await call.router.manager(request.project_id) if request.project_id else None
-    if manager:
-        manager.go_to_its_folder()
-    return await trio.to_thread.run_sync(find_skills, manager.workshop.workspace(manager.root) if manager else None)
-
-
-@operations.handler
-async def diagnose(call: Call, request: Diagnose) -> Diagnosis:
-    return replace(call.get(Diagnostics).diagnose(), nodes=call.get(Placement).nodes())
-
-
-async def _visible(call: Call, limit: int, offset: int) -> tuple[list[ProjectRow], int]:
-    if scope := call.caller.project_scope:
-        own = list(filter(None, [await call.store.project(scope)]))
-        return own[offset:], len(own)
-    return await call.store.projects(limit, offset)
-
-
-def _real_folder(given: str) -> str:
-    try:
-        path = Path(given).expanduser()
-        if not path.is_absolute():
-            raise ServiceError("invalid_request", f"the workspace's path must be absolute: {given}")
-        if path.is_dir() and len(real := str(path.resolve()).encode()) <= MAX_PATH_BYTES:
-            return real.decode()
-    except (OSError, RuntimeError, UnicodeError):
-        pass
-    raise ServiceError("invalid_request", f"not a folder that the daemon can use: {given}")
-
-
-def _describe(row: ProjectRow) -> Project:
-    path = Path(row.path)
-    return Project(row.id, path.name or None, current_branch(path), row.path)
+def _model_info(endpoint: Endpoint, default: str | None) -> wire.ModelInfo:
+    return wire.ModelInfo(
+        alias=endpoint.alias,
+        model=endpoint.model,
+        provider=endpoint.provider,
+        base_url=endpoint.base_url,
+        context_window=endpoint.context_window,
+        has_api_key=bool(api_key(endpoint)),
+        is_default=endpoint.alias == default,
+        reasoning_effort=endpoint.effort,
+        image_input=_IMAGE_INPUT[endpoint.images],
+    )

@@ -1,139 +1,219 @@
+"""A session's life, from creating to deleting it, and the lists of a project's sessions."""
+
+from msgspec.structs import replace
+
+from synapse.contract import workspace_port as port
 from synapse.contract.errors import ServiceError
-from synapse.contract.runs import Run
+from synapse.contract.ports import Principal
+from synapse.contract.runs import Mode, Run
 from synapse.contract.values import clip, clip_bytes, iso, new_id
 from synapse.contract.wire import sessions as wire
 from synapse.contract.wire.request import SessionRef, next_offset
+from synapse.contract.workspace_port import WorkspacePort
 from synapse.models.providers import describe
-from synapse.runtime.service.handlers.worktrees import remove_worktree
-from synapse.runtime.service.operations import Call, Operations
+from synapse.runtime.placement import Placement
+from synapse.runtime.service.handlers.worktrees import remove_worktree, worktree_of
+from synapse.runtime.service.operations import Destination, Operations
+from synapse.runtime.sessions.manager import RuntimeManager
+from synapse.runtime.sessions.session import SessionRuntime
+from synapse.runtime.sessions.specs import strictest
+from synapse.store.store import Store
 from synapse.store.tables import sessions as session_table
 from synapse.store.tables.rows import SessionRow
-from synapse.workspace.changes import worktrees
 
 MAX_LISTED_TITLE_BYTES = 256  # wire v1 clients drop the connection over a longer one
 
 operations = Operations()
 
 
-@operations.handler
-async def create(call: Call, request: wire.CreateSession) -> wire.Created:
-    ref = SessionRef(request.project_id, request.thread_id or new_id())
-    session = await call.session(ref)
-    if created := not session.row.listed:
-        session.touch()
-        session.row.listed, session.row.title = True, request.title or session.row.title
-    return wire.Created(ref, created, session.row.title)
+@operations.locator
+async def locate_new(request: wire.CreateSession) -> Destination:
+    return Destination(request.thread_id or new_id())
 
 
 @operations.handler
-async def open_(call: Call, request: wire.OpenSession) -> wire.Opened:
-    session = await call.session(request.session)
-    if created := not session.row.is_open:
-        session.log.save_row()
-        session.row.is_open = True
-    return wire.Opened(request.session, created, session.view())
+async def create(request: wire.CreateSession, session: SessionRuntime) -> wire.Created:
+    is_new = not session.row.listed
+    if is_new:
+        session.create(request.title)
+    return wire.Created(SessionRef(request.project_id, session.row.thread_id), is_new, session.row.title)
 
 
 @operations.handler
-async def get(call: Call, request: wire.GetSession) -> wire.View:
-    return (await call.open_session(request.session)).view()
+async def open_(request: wire.OpenSession, manager: RuntimeManager, session: SessionRuntime) -> wire.Opened:
+    default_mode = await manager.default_mode()
+    was_open = session.row.is_open
+    if not was_open:
+        session.open()
+    return wire.Opened(request.session, not was_open, _view(session, default_mode))
 
 
 @operations.handler
-async def close(call: Call, request: wire.CloseSession) -> wire.Closed:
-    manager = await call.router.manager(request.project)
-    session = await manager.session(request.thread)
-    was_busy, active = session.busy, session.active
-    if was_busy and not request.cancel_active:
-        raise ServiceError("conflict", "the session is busy; close it with `cancel_active`")
-    await session.cancel_all("closed", call.caller.actor)
-    with session.held():
-        await session.commands.end()
-    if closed := session.row.is_open:
-        session.log.save_row()
-        session.row.is_open = False
-        manager.unload(session)
-    return wire.Closed(request.session, closed, active.id if active else None, was_busy)
+async def get(request: wire.GetSession, manager: RuntimeManager, session: SessionRuntime) -> wire.View:
+    session.require_open()
+    default_mode = None if session.active else await manager.default_mode()
+    return _view(session, default_mode)
 
 
 @operations.handler
-async def list_(call: Call, request: wire.ListSessions) -> wire.SessionPage:
-    return await search(call, wire.SearchSessions(request.project_id, request.limit, request.offset))
+async def close(
+    request: wire.CloseSession,
+    caller: Principal,
+    manager: RuntimeManager,
+    session: SessionRuntime,
+    workspaces: WorkspacePort,
+) -> wire.Closed:
+    async with session.folder_locked():
+        was_busy = session.busy
+        active_id = session.active.id if session.active else None
+        if was_busy and not request.cancel_active:
+            raise ServiceError("conflict", "the session is busy; close it with `cancel_active`")
+        await session.cancel_all("closed", caller.actor)
+        await workspaces.call(port.EndSession(session.row.id))
+        was_open = session.row.is_open
+        if was_open:
+            session.mark_closed()
+            manager.unload(session)
+    return wire.Closed(request.session, was_open, active_id, was_busy)
 
 
 @operations.handler
-async def search(call: Call, request: wire.SearchSessions) -> wire.SessionPage:
-    project_id = (await call.router.manager(request.project_id)).project_id
-    rows, total = await call.store.read(
-        lambda db: session_table.search_sessions(db, project_id, request.text.strip(), request.limit, request.offset)
+async def list_(request: wire.ListSessions, manager: RuntimeManager, store: Store) -> wire.SessionPage:
+    return await search(wire.SearchSessions(request.project_id, request.limit, request.offset), manager, store)
+
+
+@operations.handler
+async def search(request: wire.SearchSessions, manager: RuntimeManager, store: Store) -> wire.SessionPage:
+    text = request.text.strip()
+    rows, total = await store.read(
+        lambda db: session_table.search_sessions(db, manager.project_id, text, request.limit, request.offset)
     )
-    return wire.SessionPage(list(map(_item, rows)), next_offset(request.offset, len(rows), total), total)
+    return wire.SessionPage([_item(row) for row in rows], next_offset(request.offset, len(rows), total), total)
 
 
 @operations.handler
-async def rename(call: Call, request: wire.RenameSession) -> wire.Renamed:
-    session = await (await call.router.manager(request.project)).stored_session(request.thread)
-    session.touch()
-    session.row.title = request.title
+async def rename(request: wire.RenameSession, session: SessionRuntime) -> wire.Renamed:
+    session.require_stored()
+    session.rename(request.title)
     return wire.Renamed(request.session, request.title, renamed=True)
 
 
 @operations.handler
-async def delete(call: Call, request: wire.DeleteSession) -> wire.Deleted:
-    manager = await call.router.manager(request.project)
-    session = await manager.session(request.thread)
-    with session.held():
-        if worktree := session.row.worktree:
-            manager.require_reach(session.row)
-            if await worktrees.holds_work(manager.root, worktree, manager.workshop.snapshots(manager.project_id)):
+async def delete(
+    request: wire.DeleteSession,
+    manager: RuntimeManager,
+    session: SessionRuntime,
+    store: Store,
+    workspaces: WorkspacePort,
+    placement: Placement,
+) -> wire.Deleted:
+    with session.exclusive():
+        if session.row.worktree:
+            worktree = worktree_of(session, placement)
+            if await workspaces.call(port.WorktreeHoldsWork(manager.project_id, manager.project.path, worktree)):
                 raise ServiceError("conflict", "its worktree holds work; apply or discard that with `synapse worktree`")
-            await remove_worktree(manager, session, keep_branch=False)
-        await session.commands.end()
-        await manager.workshop.forget(manager.project_id, request.thread)
-    manager.unload(session)
-    call.store.delete_session(session.row)
+            await remove_worktree(worktree, manager, session, workspaces, keep_branch=False)
+        await workspaces.call(port.EndSession(session.row.id))
+        await workspaces.call(port.ForgetRecords(manager.project_id, request.thread))
+        manager.unload(session)
+        store.delete_session(session.row)
     return wire.Deleted(request.session, session.row.exists)
 
 
-@operations.handler
-async def fork(call: Call, request: wire.ForkSession) -> wire.Forked:
-    manager = await call.router.manager(request.project)
-    parent = (await manager.stored_session(request.thread)).row
-    turns = await call.store.read(lambda db: session_table.turns(db, parent.id, 1, parent.turns))
-    count = _boundary(turns, request.through_turn)
-    kept = [run for run in turns[:count] if run.ended_us]
-    messages = await call.store.read(lambda db: session_table.count_messages(db, parent.id, len(kept)))
+@operations.locator
+async def locate_source(request: wire.ForkSession) -> Destination:
+    return Destination(request.source.thread_id)
 
-    child = SessionRow.new(parent.project_id, request.thread_id or new_id())
-    child.title, child.listed, child.turns = clip(f"fork of {parent.title}", wire.MAX_TITLE), True, len(kept)
-    child.forked_from, child.bound_alias = parent.thread_id, parent.bound_alias
-    child.alias, child.model, child.bound_mode = parent.alias, parent.model, parent.bound_mode
-    await manager.add_fork(parent, child, kept)
+
+@operations.handler
+async def fork(
+    request: wire.ForkSession, manager: RuntimeManager, session: SessionRuntime, store: Store
+) -> wire.Forked:
+    session.require_stored()
+    parent = session.row
+    turns = await store.read(lambda db: session_table.turns(db, parent.id, 1, parent.turns))
+    count = _turns_to_keep(turns, request.through_turn)
+    kept = [run for run in turns[:count] if run.ended_us]
+    messages = await store.read(lambda db: session_table.count_messages(db, parent.id, len(kept)))
+
+    child = replace(
+        SessionRow.new(parent.project_id, request.thread_id or new_id()),
+        title=clip(f"fork of {parent.title}", wire.MAX_TITLE),
+        listed=True,
+        turns=len(kept),
+        forked_from=parent.thread_id,
+        bound_alias=parent.bound_alias,
+        bound_mode=parent.bound_mode,
+        alias=parent.alias,
+        model=parent.model,
+    )
+    await manager.add_fork(session, child, kept)
     ref = SessionRef(child.project_id, child.thread_id)
     return wire.Forked(ref, parent.thread_id, "latest" if count is None else "through_turn", messages)
 
 
 @operations.handler
-async def rebind(call: Call, request: wire.RebindSession) -> wire.Rebound:
-    manager = await call.router.manager(request.project)
-    session = await manager.open_session(request.thread)
-    endpoint = describe(manager.settings().effective, request.model)
-    session.touch()
-    session.row.bound_alias = session.row.alias = endpoint.alias
-    session.row.model = endpoint.model
-    return wire.Rebound(request.session, endpoint.alias, session.view())
+async def rebind(request: wire.RebindSession, manager: RuntimeManager, session: SessionRuntime) -> wire.Rebound:
+    session.require_open()
+    settings = (await manager.settings()).effective
+    endpoint = describe(settings, request.model)
+    session.bind_model(endpoint)
+    return wire.Rebound(request.session, endpoint.alias, _view(session, settings.mode))
 
 
 @operations.handler
-async def goal(call: Call, request: wire.GetGoal) -> None:
-    await call.router.manager(request.project)
+async def goal(request: wire.GetGoal, manager: RuntimeManager) -> None:
+    """There are no goals. It takes the manager so that an unknown project is refused."""
 
 
-def _boundary(turns: list[Run], through_turn: str | None) -> int | None:
-    """How many turns a fork keeps, or None for all, which wire v1 also gives for a value it cannot read."""
-    if by_id := [run.number for run in turns if run.id == through_turn]:
-        return by_id[0]
-    return int(through_turn) if through_turn and through_turn.isascii() and through_turn.isdigit() else None
+def _turns_to_keep(turns: list[Run], through_turn: str | None) -> int | None:
+    """`through_turn` is a turn's id or a count. None means all, which wire v1 also takes anything else to mean."""
+    for run in turns:
+        if run.id == through_turn:
+            return run.number
+    if through_turn and through_turn.isascii() and through_turn.isdigit():
+        return int(through_turn)
+    return None
+
+
+def _view(session: SessionRuntime, default_mode: Mode | None) -> wire.View:
+    row = session.row
+    mode = None
+    if session.active:
+        mode = session.active.spec.mode
+    elif default_mode:
+        mode = strictest(default_mode, row.bound_mode)
+    return wire.View(
+        project_id=row.project_id,
+        thread_id=row.thread_id,
+        status=_status(session),
+        active_turn_id=session.active.id if session.active else None,
+        queued_turn_ids=[run.id for run in session.queued],
+        latest_sequence=session.log.appended,
+        usage=row.usage,
+        last_error=row.last_error,
+        last_activity_at=iso(row.updated_us),
+        active_model=row.alias,
+        model=row.model,
+        context_tokens=row.context_tokens,
+        context_size=row.context_size,
+        mode=mode,
+    )
+
+
+def _status(session: SessionRuntime) -> wire.ViewStatus:
+    if session.active:
+        if session.active.status == "waiting":
+            return "waiting_approval"
+        return "cancelling" if session.conversation.turn.cancel_requested else "running"
+    if session.busy:
+        return "queued"
+    match session.row.last_status:
+        case "cancelled":
+            return "cancelled"
+        case "failed" | "interrupted":
+            return "failed"
+    return "idle"
 
 
 def _item(row: SessionRow) -> wire.Item:

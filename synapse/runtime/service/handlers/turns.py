@@ -1,89 +1,96 @@
-from msgspec.structs import asdict, replace
+"""Submitting, steering, approving and cancelling turns."""
+
+from msgspec.structs import asdict
 
 from synapse.contract.errors import ServiceError
+from synapse.contract.ports import Principal
 from synapse.contract.runs import RunSpec
 from synapse.contract.wire import turns as wire
 from synapse.contract.wire.request import Permission
 from synapse.runtime.service.handlers.attachments import finished_attachment
-from synapse.runtime.service.operations import Call, Operations
+from synapse.runtime.service.operations import Destination, Operations
+from synapse.runtime.sessions.manager import RuntimeManager
 from synapse.runtime.sessions.session import SessionRuntime
-from synapse.workspace.changes import worktrees
+from synapse.store.store import Store
+from synapse.store.tables.attachments import Attachments
 
 operations = Operations()
 
 
-@operations.handler
-async def submit(call: Call, request: wire.SubmitTurn) -> wire.Submitted:
-    call.caller.check_options(request)
-    call.caller.check_mode("full" if request.mcp else None)  # they run outside the sandbox
-    manager = await call.router.manager(request.project)
-    session = _the_users(await manager.session(request.thread))
-    images = [(await finished_attachment(session, each)).image for each in request.attachment_refs]
-    plan, row = manager.plan(session.row, request, call.caller.loosest_mode), session.row
-    plan = replace(plan, compact=request.compact, mcp=request.mcp | plan.mcp)
-    if request.worktree and not row.worktree:
-        manager.go_to_its_folder()
-        with session.held():
-            worktree = row.worktree = await worktrees.create(manager.root, manager.workshop.worktrees)
-            session.touch()
-        plan = replace(plan, root=worktree.root)
-    is_new = not row.listed
-    run = await session.submit(request.text, plan, images, queue=request.queue, actor=call.caller.actor)
-    row.bound_alias = request.model or row.bound_alias
-    if request.mode and not (
-        call.caller.actor == "api_app" and row.bound_mode
-    ):  # a program cannot undo a person's caution
-        row.bound_mode = request.mode
-    if is_new and request.title:
-        row.title = request.title
-    return wire.Submitted(request.session, run.id, run.status == "queued", run.first_sequence - 1)
+@operations.locator
+async def locate_submit(request: wire.SubmitTurn) -> Destination:
+    return Destination(request.thread, needs_folder=request.worktree)
 
 
 @operations.handler
-async def cancel(call: Call, request: wire.CancelTurn) -> wire.Cancelling:
-    session = await call.open_session(request.session)
-    requested = session.cancel(request.expected_turn_id, request.reason, call.caller.actor)
+async def submit(
+    request: wire.SubmitTurn, caller: Principal, manager: RuntimeManager, session: SessionRuntime, store: Store
+) -> wire.Submitted:
+    caller.check_options(request)
+    if request.mcp:
+        caller.check_mode("full")  # those servers run outside the sandbox
+    _refuse_subagent(session)
+    attachments = Attachments(store, session.row)
+    images = [(await finished_attachment(attachments, each)).image for each in request.attachment_refs]
+
+    was_listed = session.row.listed
+    run = await manager.submit(session, request, images, caller)
+    # A program cannot undo the caution of a person who has chosen the session's mode.
+    keeps_mode = caller.actor == "api_app" and session.row.bound_mode is not None
+    session.remember_choices(request.model, None if keeps_mode else request.mode)
+    if request.title and not was_listed:
+        session.rename(request.title)
+    return wire.Submitted(request.session, run.id, queued=run.status == "queued", cursor=run.first_sequence - 1)
+
+
+@operations.handler
+async def cancel(request: wire.CancelTurn, caller: Principal, session: SessionRuntime) -> wire.Cancelling:
+    session.require_open()
+    requested = session.cancel(request.expected_turn_id, request.reason, caller.actor)
     return wire.Cancelling(request.session, request.expected_turn_id, requested)
 
 
 @operations.handler
-async def steer(call: Call, request: wire.SteerTurn) -> wire.Steered:
-    session = await call.open_session(request.session)
-    if session.active:
-        await check_plan(call, request.project, session.active.spec)
-    pending = session.steer(request.expected_turn_id, request.text, call.caller.actor)
-    return wire.Steered(request.session, request.expected_turn_id, pending)
+async def steer(
+    request: wire.SteerTurn, caller: Principal, manager: RuntimeManager, session: SessionRuntime
+) -> wire.Steered:
+    session.require_open()
+    run = session.expect_active(request.expected_turn_id)
+    await check_could_ask_for(run.spec, caller, manager)
+    pending = session.steer(run.id, request.text, caller.actor)
+    return wire.Steered(request.session, run.id, pending)
 
 
 @operations.handler
-async def get_approval(call: Call, request: wire.GetApproval) -> wire.PendingApproval:
-    session = await call.open_session(request.session)
+async def get_approval(request: wire.GetApproval, session: SessionRuntime) -> wire.PendingApproval:
+    session.require_open()
     actions = session.pending_actions(request.expected_turn_id)
-    shown = [wire.PendingAction(**asdict(action), index=index) for index, action in enumerate(actions)]
-    return wire.PendingApproval(request.expected_turn_id, shown, session.conversation.turn.questions)
+    pending = [wire.PendingAction(**asdict(action), index=index) for index, action in enumerate(actions)]
+    return wire.PendingApproval(request.expected_turn_id, pending, session.conversation.turn.questions)
 
 
 @operations.handler
-async def resume(call: Call, request: wire.ResumeTurn) -> wire.Resumed:
-    session = _the_users(await call.open_session(request.session))
-    session.pending_actions(request.expected_turn_id)
-    call.caller.check_mode(session.active.spec.mode if session.active else None)
+async def resume(request: wire.ResumeTurn, caller: Principal, session: SessionRuntime) -> wire.Resumed:
+    session.require_open()
+    _refuse_subagent(session)
+    run = session.expect_active(request.expected_turn_id)
+    session.pending_actions(run.id)  # refuses a turn that is not waiting
+    caller.check_mode(run.spec.mode)
     if request.question not in (None, session.conversation.turn.questions):
         raise ServiceError("no_active_turn", "that question has been answered, and the turn waits on another")
-    session.decide(request.expected_turn_id, request.decisions, call.caller.actor)
-    return wire.Resumed(request.session, request.expected_turn_id)
+    session.decide(run.id, request.decisions, caller.actor)
+    return wire.Resumed(request.session, run.id)
 
 
-async def check_plan(call: Call, project_id: str, plan: RunSpec) -> None:
-    """Refuse a caller that could not have asked for this plan itself."""
-    call.caller.check_mode(plan.mode)
-    if plan.network and not call.caller.holds(Permission.RUN_APPROVE):
-        settings = (await call.router.manager(project_id)).settings().effective
-        if not settings.sandbox.network:
+async def check_could_ask_for(spec: RunSpec, caller: Principal, manager: RuntimeManager) -> None:
+    """Refuse a caller that could not have started a run with this spec itself."""
+    caller.check_mode(spec.mode)
+    if spec.network and not caller.holds(Permission.RUN_APPROVE):
+        settings = await manager.settings()
+        if not settings.effective.sandbox.network:
             raise ServiceError("permission_denied", "a run with the network needs run.approve")
 
 
-def _the_users(session: SessionRuntime) -> SessionRuntime:
+def _refuse_subagent(session: SessionRuntime) -> None:
     if session.row.root_id:
         raise ServiceError("conflict", "this is a sub-agent's session; prompts and answers go to its parent")
-    return session

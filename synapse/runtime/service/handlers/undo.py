@@ -1,123 +1,144 @@
-import os
-from pathlib import Path
+"""Undo: choosing the record that a request means, having it reverted, and telling the session of that."""
 
 import trio
+from msgspec.structs import replace
 
-from synapse.contract.errors import ServiceError, ToolError
+from synapse.contract import workspace_port as port
+from synapse.contract.errors import ServiceError
 from synapse.contract.runs import Undone
 from synapse.contract.values import json_size, new_id
 from synapse.contract.wire.workspace import Revert, RevertAction, Reverted, RevertedFile
-from synapse.runtime.service.operations import Call, Operations
+from synapse.contract.workspace_port import WorkspacePort
+from synapse.runtime.placement import Placement
+from synapse.runtime.service.operations import Destination, Operations
 from synapse.runtime.sessions.manager import RuntimeManager
+from synapse.runtime.sessions.session import SessionRuntime
+from synapse.store.store import Store
 from synapse.store.tables import runs
 from synapse.store.tables import sessions as session_table
-from synapse.store.tables.undo_index import UndoIndex, Use
-from synapse.workspace.changes import undoing
-from synapse.workspace.changes.snapshots import Record
+from synapse.store.tables.undo_index import IndexedRecord, UndoIndex
 
 MAX_LISTED_FILES = 1000
-MAX_NOTED_PATHS = 200
 MAX_LISTED_BYTES = 900_000
 
 operations = Operations()
 
 
+@operations.locator
+async def locate(request: Revert, store: Store, workspaces: WorkspacePort, placement: Placement) -> Destination:
+    """A request that names only a project is for the session whose record it means."""
+    if request.session:
+        return Destination(request.session.thread_id, needs_folder=True)
+    wanted = await _wanted_record(request, store)
+    if indexed := await _in_index(wanted, store, placement):
+        return Destination(indexed.thread_id, needs_folder=True)
+    if record := await workspaces.call(wanted):
+        return Destination(record.thread_id, needs_folder=True)
+    if placed := await store.read(lambda db: runs.get(db, request.project, wanted.id_prefix)):
+        return Destination(placed.thread_id, needs_folder=True)
+    raise _no_record(wanted)
+
+
 @operations.handler
-async def revert(call: Call, request: Revert) -> Reverted:
-    manager = await call.router.manager(request.project)
-    try:
-        turn_id = await _turn_id(manager, request)
-        if manager.placement.name:
-            await _go_to_its_records(manager, request, turn_id, manager.placement.name)
-        target = await _choose(manager, request, turn_id)
-        session = await manager.session(target.thread_id)
-        with session.held("revert_turn_running"), trio.CancelScope(shield=True):  # a client may leave halfway
-            undo = Record(new_id(), target.thread_id, target.root, target.id)
-            files = await _revert_files(manager, request, target, undo)
-            await _tell_the_turn(manager, target, forget=request.conversation)
-            await manager.share_records(target.thread_id)
-            session.forget_conversation()
-    except ToolError as error:
-        raise ServiceError("workspace_revert_failed", str(error)) from None
-    await call.store.flush()
-    return _result(request, target, undo, files)
+async def revert(
+    request: Revert,
+    manager: RuntimeManager,
+    session: SessionRuntime,
+    store: Store,
+    workspaces: WorkspacePort,
+    placement: Placement,
+) -> Reverted:
+    thread_id = session.row.thread_id
+    undo_id = new_id()
+    # The shield lets the undo finish if its client leaves halfway.
+    with session.exclusive("revert_turn_running"), trio.CancelScope(shield=True):
+        wanted = replace(await _wanted_record(request, store), thread_id=thread_id)
+        indexed = await _in_index(wanted, store, placement)
+        if indexed and indexed.node != placement.name:
+            message = f"the node {indexed.node} has that turn's record, but no longer its session; nothing was changed"
+            raise ServiceError("revert_record_expired", message)
+        target = await workspaces.call(wanted) or await _empty_record(request, wanted, store)
+
+        reversion = await workspaces.call(
+            port.RevertRecord(request.project, target, undo_id, request.path, request.force)
+        )
+        await _mark_run(request, target, reversion, store)
+        await manager.share_undo_records(thread_id)
+        session.forget_conversation()  # its replay tells the model what is undone now
+    await store.flush()
+    return _result(request, target.id, undo_id, reversion.files)
 
 
-async def _go_to_its_records(manager: RuntimeManager, request: Revert, turn_id: str, own_name: str) -> None:
-    """They lie on the node that ran the turn, which is where its session stays while that node runs."""
-    project_id, thread_id = manager.project_id, request.session.thread_id if request.session else ""
-    use: Use = "redo" if request.redo else "undo"
-    found = await UndoIndex(manager.store, own_name).find(project_id, thread_id, str(manager.root), turn_id, use)
-    run = await manager.store.read(lambda db: runs.get(db, project_id, turn_id))
-    if thread_id := found[0] if found else run.thread_id if run else thread_id:
-        await manager.session(thread_id)
-    manager.go_to_its_folder()
-    if found and found[1] != own_name:
-        message = f"the node {found[1]} has that turn's record, but no longer its session; nothing was changed"
-        raise ServiceError("revert_record_expired", message)
+async def _wanted_record(request: Revert, store: Store) -> port.FindRecord:
+    """A run in a worktree is the latest of its own session, but never of the project."""
+    if request.session:
+        thread_id = request.session.thread_id
+        root = None
+    else:
+        project = await store.project(request.project)
+        if project is None:
+            raise ServiceError("not_found", "no such project")
+        thread_id = None
+        root = project.path
+    turn_id = request.turn_id
+    if request.conversation and not turn_id and not request.redo:  # that is the latest turn, even if it changed no file
+        turn_id = await store.read(lambda db: session_table.latest_turn(db, request.project, thread_id))
+    return port.FindRecord(request.project, turn_id, thread_id, root, request.redo)
 
 
-async def _turn_id(manager: RuntimeManager, request: Revert) -> str:
-    if request.conversation and not (request.turn_id or request.redo):  # the latest turn, even if it changed no file
-        thread_id = request.session.thread_id if request.session else None
-        return await manager.store.read(lambda db: session_table.latest_turn(db, manager.project_id, thread_id))
-    return request.turn_id
+async def _in_index(wanted: port.FindRecord, store: Store, placement: Placement) -> IndexedRecord | None:
+    """In a cluster, a record lies on the node that made it, where its session stays for as long as that node runs."""
+    if placement.name is None:
+        return None
+    return await UndoIndex(store, placement.name).find(wanted)
 
 
-async def _choose(manager: RuntimeManager, request: Revert, turn_id: str) -> Record:
-    snapshots = manager.workshop.snapshots(manager.project_id)
-    thread_id = request.session.thread_id if request.session else None
-    if record := await trio.to_thread.run_sync(
-        lambda: undoing.choose_record(snapshots, turn_id, thread_id, manager.root, redo=request.redo)
-    ):
-        return record
-    if not turn_id:
-        raise ServiceError("not_found", f"there is {'no undo to take back' if request.redo else 'nothing to undo'}")
-    found = await manager.store.read(lambda db: runs.get(db, manager.project_id, turn_id))
-    if found and request.conversation and thread_id in (None, found.thread_id):
-        return Record(turn_id, found.thread_id, Path(found.run.spec.root))
-    raise ServiceError("revert_record_expired", "there is no record of changes by that turn; nothing was changed")
+async def _empty_record(request: Revert, wanted: port.FindRecord, store: Store) -> port.UndoRecord:
+    """A turn that changed no file has no record, but can still be taken out of the conversation."""
+    placed = await store.read(lambda db: runs.get(db, request.project, wanted.id_prefix))
+    if placed is None or placed.thread_id != wanted.thread_id or not request.conversation:
+        raise _no_record(wanted)
+    return port.UndoRecord(placed.run.id, placed.thread_id, placed.run.spec.root)
 
 
-async def _revert_files(manager: RuntimeManager, request: Revert, target: Record, undo: Record) -> list[RevertedFile]:
-    workshop, workspace = manager.workshop, manager.workshop.workspace(target.root)
-    if not await trio.Path(target.root).is_dir():
-        raise ServiceError("revert_workspace_unavailable", f"the turn's folder is gone: {target.root}")
-    await workshop.recorder(manager.project_id, workspace, target).end_watching()  # if a crash came first
-    only = Path(os.path.normpath(target.root / request.path)) if request.path else None
-    recorder = workshop.recorder(manager.project_id, workspace, undo)
-    files = await trio.to_thread.run_sync(lambda: undoing.revert(recorder, target, only, force=request.force))
-    if only and not files:
-        raise ServiceError("revert_path_not_in_turn", f"that turn did not change {request.path}")
-    if only and files[0].code:
-        raise ServiceError(files[0].code, f"{files[0].path} was left alone: {files[0].reason}")
-    return files
+def _no_record(wanted: port.FindRecord) -> ServiceError:
+    if wanted.id_prefix:
+        return ServiceError("revert_record_expired", "there is no record of changes by that turn; nothing was changed")
+    return ServiceError("not_found", "there is no undo to take back" if wanted.redo else "there is nothing to undo")
 
 
-async def _tell_the_turn(manager: RuntimeManager, target: Record, *, forget: bool) -> None:
-    """So that history and the model know what is undone now."""
-    snapshots, workspace = manager.workshop.snapshots(manager.project_id), manager.workshop.workspace(target.root)
-    run_id, paths = await trio.to_thread.run_sync(undoing.undone_paths, snapshots, target)
-    if found := await manager.store.read(lambda db: runs.get(db, manager.project_id, run_id)):
-        was_forgotten = bool(found.run.undone and found.run.undone.conversation)
-        forgotten = (forget or was_forgotten) and (target.id == run_id or bool(paths))
-        manager.store.note_undone(run_id, Undone(list(map(workspace.name, paths[:MAX_NOTED_PATHS])), forgotten))
+async def _mark_run(request: Revert, target: port.UndoRecord, reversion: port.Reversion, store: Store) -> None:
+    """Store with the run which of its files stand undone, and whether the model is to forget its turn."""
+    placed = await store.read(lambda db: runs.get(db, request.project, reversion.run_id))
+    if placed is None:  # the record is that of an applied worktree
+        return
+    earlier = placed.run.undone
+    forget = request.conversation or (earlier is not None and earlier.conversation)
+    is_whole_again = target.id != reversion.run_id and not reversion.undone_paths  # after a redo
+    store.note_undone(reversion.run_id, Undone(reversion.undone_paths, conversation=forget and not is_whole_again))
 
 
-def _result(request: Revert, target: Record, undo: Record, files: list[RevertedFile]) -> Reverted:
-    done = [file for file in files if file.action in ("restore", "delete")]
+def _result(request: Revert, turn_id: str, undo_id: str, files: list[RevertedFile]) -> Reverted:
+    reverted = [file for file in files if file.action in ("restore", "delete")]
     left_alone = [file for file in files if file.code]
-    action: RevertAction = "restore" if done else "left_alone" if left_alone else "already_reverted"
-    listed = [*left_alone, *done][:MAX_LISTED_FILES]
+    listed = [*left_alone, *reverted][:MAX_LISTED_FILES]
     while json_size(listed) > MAX_LISTED_BYTES:
         listed = listed[: len(listed) // 2]
+
+    action: RevertAction = "already_reverted"
+    if request.path:
+        action = files[0].action
+    elif reverted:
+        action = "restore"
+    elif left_alone:
+        action = "left_alone"
     return Reverted(
-        turn_id=target.id,
+        turn_id=turn_id,
         path=request.path,
-        action=files[0].action if request.path else action,
-        bytes_written=sum(file.bytes_written for file in done),
-        undo_id=undo.id if done else None,
+        action=action,
+        bytes_written=sum(file.bytes_written for file in reverted),
+        undo_id=undo_id if reverted else None,
         files=listed,
-        reverted_total=len(done),
+        reverted_total=len(reverted),
         left_alone_total=len(left_alone),
     )
