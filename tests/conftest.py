@@ -4,7 +4,9 @@ import shutil
 import pytest
 from hypothesis import settings
 
+from synapse.workspace.local import LocalWorkspaces
 from tests.harness.http import open_api
+from tests.harness.json_port import call_through_json
 from tests.harness.model import serve_model
 from tests.harness.postgres import find_programs, run_postgres
 from tests.harness.receiver import open_receiver
@@ -15,6 +17,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def report_missing(program):
+    """A test skips on a user's machine that lacks its program, but fails in CI."""
+    if os.environ.get("CI"):
+        pytest.fail(f"{program} is not installed")
+    pytest.skip(f"{program} is not installed")
+
+
 @pytest.fixture
 def model():
     with serve_model() as model:
@@ -22,23 +31,28 @@ def model():
 
 
 def pytest_generate_tests(metafunc):
-    """The tests of the store and the API run on both databases."""
+    """The tests of the store and the API run on both databases, and those of the workspace over both ports."""
+    if "world" not in metafunc.fixturenames:
+        return
     marks = {mark.name for mark in metafunc.definition.iter_markers()}
-    if "both_stores" in marks and "sqlite_only" not in marks and "world" in metafunc.fixturenames:
+    if "both_stores" in marks and "sqlite_only" not in marks:
         metafunc.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
+    if "both_ports" in marks:
+        metafunc.parametrize("workspace_port", ["direct", "json"], indirect=True)
 
 
 @pytest.fixture(scope="session")
 def postgres():
     if not find_programs():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
+        report_missing("PostgreSQL")
     with run_postgres(fsync="off", shared_buffers="32MB") as [server]:
         yield server
 
 
 @pytest.fixture
 def new_database(postgres):
-    yield postgres.url(name := postgres.new_database())
+    name = postgres.new_database()
+    yield postgres.url(name)
     postgres.sql(f"DROP DATABASE {name} WITH (FORCE)")
 
 
@@ -48,12 +62,22 @@ def database_url(request):
 
 
 @pytest.fixture
-def world(tmp_path, model, database_url, monkeypatch):
+def workspace_port(request, monkeypatch):
+    kind = getattr(request, "param", "direct")
+    if kind == "json":
+        monkeypatch.setattr(LocalWorkspaces, "call", call_through_json)
+    return kind
+
+
+@pytest.fixture
+def world(tmp_path, model, database_url, workspace_port, monkeypatch):
     for name in os.environ:
         if name.startswith(("SYNAPSE_", "OPENAI_", "ANTHROPIC_", "XDG_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
     world = World(tmp_path.resolve(), model)
-    world.env |= {"SYNAPSE_DATABASE_URL": database_url} if database_url else {}
+    world.has_json_port = workspace_port == "json"
+    if database_url:
+        world.env["SYNAPSE_DATABASE_URL"] = database_url
     for name, value in world.env.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("PATH", str(PROGRAMS), prepend=os.pathsep)  # as in an activated environment
@@ -80,8 +104,9 @@ def client(talk):
 @pytest.fixture
 def needs():
     def program(name):
-        if not (path := shutil.which(name)):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        path = shutil.which(name)
+        if not path:
+            report_missing(name)
         return path
 
     return program

@@ -3,6 +3,8 @@ import pytest
 from synapse.client import events, wire
 from tests.harness.script import read, shell, write
 
+pytestmark = pytest.mark.both_ports
+
 SKILL = "---\nname: release\ndescription: Cut a release: tag it\n---\nThe secret steps.\n"
 
 

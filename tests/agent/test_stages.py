@@ -7,7 +7,7 @@ from tests.harness.script import Hold, call, read, shell, write
 from tests.harness.talk import open_talk, refused
 from tests.harness.world import until
 
-pytestmark = pytest.mark.usefixtures("sandbox")
+pytestmark = [pytest.mark.both_ports, pytest.mark.usefixtures("sandbox")]
 
 PRICE = "price = {input = 10000, output = 0}"  # a dollar a call
 

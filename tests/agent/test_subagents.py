@@ -7,7 +7,7 @@ from tests.harness.script import Hold, call, shell, write
 from tests.harness.talk import open_talk, refused
 from tests.harness.world import PATIENCE_S, until
 
-pytestmark = pytest.mark.both_stores
+pytestmark = [pytest.mark.both_ports, pytest.mark.both_stores]
 
 
 def task(prompt, **more):

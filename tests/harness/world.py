@@ -19,14 +19,20 @@ from tests.harness.postgres import run_sql
 
 PATIENCE_S = 20
 PROGRAMS = Path(sys.executable).parent
+JSON_PORT = Path(__file__).with_name("json_port.py")
 KEY = "sk-scripted-0123456789"
 APIS = {"chat": "openai-chat:c", "responses": "openai-responses:gpt-6", "anthropic": "anthropic:claude-sonnet-5"}
 
 
 class World:
+    """A home folder and a project, with settings that name the scripted model."""
+
     def __init__(self, root, model):
-        self.root, self.model = root, model
-        self.home, self.work = root / "home", root / "work"
+        self.root = root
+        self.model = model
+        self.home = root / "home"
+        self.work = root / "work"
+        self.has_json_port = False  # whether the programs that it starts get the double of the workspace port
         self.config = self.home / ".config/synapse/config.toml"
         self.state = StateDir(self.config.parent / "runtime")
         self.env = {"HOME": str(self.home), "XDG_CONFIG_HOME": str(self.home / ".config"), "SCRIPTED_KEY": KEY}
@@ -83,7 +89,8 @@ class World:
     @contextmanager
     def process(self, program, *arguments, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.work}
-        command = [PROGRAMS / program, *map(str, arguments)]
+        launcher = [sys.executable, "-P", JSON_PORT, program] if self.has_json_port else [PROGRAMS / program]
+        command = [*launcher, *map(str, arguments)]
         with subprocess.Popen(command, text=True, start_new_session=True, **pipes | options) as process:
             try:
                 yield process

@@ -10,23 +10,25 @@ import trio
 
 import synapse
 from synapse.client import events, wire
-from synapse.runtime.composition import Module
+from synapse.runtime.composition import CompositionError, Module
 from synapse.runtime.daemon.modules import MODULES
 from synapse.runtime.daemon.options import Options
 from synapse.runtime.daemon.root import open_daemon
 from synapse.runtime.dispatcher import Consumer
+from synapse.runtime.placement import Elsewhere
 from synapse.runtime.scheduler import SchedulerJob
+from synapse.runtime.service.keyring import Keyring
 from synapse.runtime.service.operations import Operations
 from synapse.store.store import Store
-from tests.harness.talk import open_talk
+from tests.harness.talk import open_talk, refused
 from tests.harness.world import PATIENCE_S, until
 
 
 @asynccontextmanager
-async def daemon_with(world, *declarations):
-    extra = Module("extra", lambda context: nullcontext(), ("catalog",), requires=(Store,), registers=declarations)
-    after_catalog = [module.name for module in MODULES].index("catalog") + 1
-    modules = *MODULES[:after_catalog], extra, *MODULES[after_catalog:]
+async def daemon_with(world, *declarations, after="catalog"):
+    extra = Module("extra", lambda context: nullcontext(), (after,), requires=(Store,), registers=declarations)
+    place = [module.name for module in MODULES].index(after) + 1
+    modules = *MODULES[:place], extra, *MODULES[place:]
     async with open_daemon(Options(world.state, port=0), modules=modules) as daemon:
         await daemon.lifecycle.start()
         yield daemon
@@ -46,6 +48,35 @@ def test_each_operation_has_exactly_one_handler():
     handled = [request.method for subject in subjects for request in subject.handlers]
     of_the_connection = ["protocol.negotiate", "events.watch", "events.unwatch"]
     assert sorted(handled + of_the_connection) == sorted(wire.METHODS)
+
+
+async def test_a_handler_that_needs_what_its_module_does_not_declare_stops_the_start(world):
+    operations = Operations()
+
+    @operations.handler
+    async def greedy(request: wire.sessions.GetGoal, store: Store, keyring: Keyring) -> None:
+        pass
+
+    with pytest.raises(CompositionError, match=r"extra does not require .*Keyring"):
+        async with daemon_with(world, operations):
+            pass
+
+
+@pytest.mark.both_stores
+async def test_a_handler_cannot_have_its_request_sent_on_and_handled_again(world):
+    operations = Operations()
+    times_handled = []
+
+    @operations.handler
+    async def restless(request: wire.sessions.GetGoal) -> None:
+        times_handled.append(1)
+        if len(times_handled) == 1:
+            raise Elsewhere(None)
+
+    async with daemon_with(world, operations, after="service"), open_talk(world) as talk:
+        with refused("conflict"):
+            await talk.call(wire.sessions.GetGoal)
+    assert len(times_handled) == 1
 
 
 def test_no_code_is_discovered_or_reloaded():

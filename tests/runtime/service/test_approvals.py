@@ -5,7 +5,7 @@ from synapse.contract.wire import turns as wire
 from tests.harness.script import call, shell
 from tests.harness.talk import open_talk, refused
 
-pytestmark = pytest.mark.both_stores
+pytestmark = [pytest.mark.both_ports, pytest.mark.both_stores]
 
 
 async def ask(talk, *calls):

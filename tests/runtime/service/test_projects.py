@@ -4,7 +4,7 @@ from synapse.client import SessionRef, wire
 from synapse.contract.wire.projects import ListModels, ListProjects, RegisterProject
 from tests.harness.talk import refused
 
-pytestmark = pytest.mark.both_stores
+pytestmark = [pytest.mark.both_ports, pytest.mark.both_stores]
 
 
 async def test_one_folder_is_one_project_however_it_is_spelled(world, client):

@@ -9,7 +9,7 @@ from tests.harness.script import Hold, edit, read, shell, write
 from tests.harness.talk import open_talk, refused
 from tests.harness.world import until
 
-pytestmark = pytest.mark.usefixtures("sandbox")
+pytestmark = [pytest.mark.both_ports, pytest.mark.usefixtures("sandbox")]
 
 
 async def undo(talk, **options):
@@ -136,6 +136,8 @@ async def test_a_running_turn_cannot_be_undone(talk):
     await until(hold.reached.is_set)
     with refused("revert_turn_running"):
         await undo(talk)
+    with refused("revert_turn_running"):  # wire v1 clients expect this before any word of the turn that they name
+        await talk.call(wire.workspace.Revert, turn_id="unknown", path="a")
 
 
 async def test_only_commands_cause_scans_and_two_at_most(talk, monkeypatch):

@@ -7,6 +7,8 @@ from synapse.client import events, wire
 from tests.harness.script import edit, shell, write
 from tests.harness.talk import open_talk, refused
 
+pytestmark = pytest.mark.both_ports
+
 
 @pytest.fixture(autouse=True)
 def repository(world, sandbox):

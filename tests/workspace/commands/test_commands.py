@@ -1,20 +1,23 @@
 import os
 import random
 import resource
+import shutil
 import signal
 import sqlite3
 import tracemalloc
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import pytest
 
 from synapse.client import events, wire
 from synapse.statedir import resolved_catalog_path
+from synapse.workspace.local import LocalWorkspaces
 from tests.harness.script import Hold, call, shell
 from tests.harness.talk import open_talk
 from tests.harness.world import PATIENCE_S, processes_with, until
 
-pytestmark = pytest.mark.usefixtures("sandbox")
+pytestmark = [pytest.mark.both_ports, pytest.mark.usefixtures("sandbox")]
 in_each_mode = pytest.mark.parametrize("mode", ["workspace", "full"])
 
 
@@ -147,3 +150,47 @@ async def test_a_command_that_is_ready_does_not_run_before_its_start_is_stored(w
 def is_at_the_gate(pid):
     with suppress(OSError):
         return os.path.exists(f"/proc/{pid}/root/run/cache") and os.path.exists(f"/proc/{pid}/fd/3")
+
+
+async def test_a_read_only_run_can_follow_a_job_but_not_stop_it(talk, sleepers):
+    await talk.result(shell(sleepers.command, background=True))
+    await until(lambda: len(sleepers) == 3)
+    stopping, following = await talk.results(call("job", id=1, stop=True), call("job", id=1), mode="read-only")
+    assert stopping.status == "rejected"
+    assert following.output == "[Running as job 1]"
+    assert len(sleepers) == 3
+
+
+async def test_subagents_that_start_together_share_one_network(world, talk):
+    def reply(request):
+        return request.texts("tool") or shell("readlink /proc/self/ns/net")
+
+    def open_networks():
+        links = [path for path in Path("/proc/self/fd").iterdir() if path.is_symlink()]
+        return [os.readlink(link) for link in links if os.readlink(link).startswith("net:")]
+
+    tasks = [call("task", prompt=f"job {number}") for number in range(4)]
+    await talk.turn(tasks, *[reply] * 8)
+    networks = {result.output for result in talk.seen(events.ToolFinished)}
+    assert len(networks) == 1
+    assert open_networks() == list(networks)
+    await talk.call(wire.sessions.CloseSession)
+    assert open_networks() == []
+
+
+async def test_the_sweep_of_old_scratch_folders_spares_a_loaded_session(world, daemon, talk):
+    await talk.result(shell("echo kept > /tmp/note"))
+    unused = world.state.path / "scratch/1"
+    unused.mkdir()
+    for folder in unused.parent.iterdir():
+        os.utime(folder, (0, 0))
+    await daemon.capabilities[LocalWorkspaces].sweep()
+    assert not unused.exists()
+    assert (await talk.result(shell("cat /tmp/note"))).output == "kept"
+
+
+async def test_commands_still_work_after_the_sessions_scratch_folder_is_removed(world, talk):
+    (world.home / ".netrc").touch()  # which the sandbox covers with an empty file from that folder
+    await talk.result(shell("true"))
+    shutil.rmtree(world.state.path / "scratch")
+    assert (await talk.result(shell("echo ran"))).output == "ran"

@@ -3,7 +3,7 @@ import pytest
 from synapse.contract.wire import workspace as wire
 from tests.harness.talk import refused
 
-pytestmark = pytest.mark.both_stores
+pytestmark = [pytest.mark.both_ports, pytest.mark.both_stores]
 
 
 async def test_a_folder_is_listed_in_pages_without_what_git_ignores(world, talk):

@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 from synapse.client import events
 from synapse.workspace.files.diffs import unified
 from synapse.workspace.files.edits import replace_text
-from tests.harness.script import edit, read, write
+from tests.harness.script import Hold, edit, read, write
 from tests.harness.talk import open_talk
+from tests.harness.world import until
+
+pytestmark = pytest.mark.both_ports
 
 BOM = b"\xef\xbb\xbf"
 surroundings = st.lists(st.sampled_from([b"a", b"\n", b"\r\n", b"\r", b"\t", b"\x99", b"\xc3\xa9", b"\x0c"])).map(
@@ -160,3 +163,26 @@ async def test_a_crash_in_the_middle_of_a_write_is_taken_back(world, in_place):
     assert (crashed.returncode, world.files() != before) == (-signal.SIGKILL, True)
     async with world.daemon():
         assert world.files() == before
+
+
+async def test_a_slow_write_holds_up_no_edit_of_another_file(world, talk, monkeypatch):
+    disk = Hold()
+    fsync = os.fsync
+
+    def slow_the_first_time(descriptor):
+        if not disk.reached.is_set():
+            disk.reached.set()
+            disk.released.wait()
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", slow_the_first_time)
+    try:
+        await talk.begin(write("slow", "x"))
+        await until(disk.reached.is_set)
+        async with open_talk(world) as other:
+            await other.result(write("quick", "x"))
+        assert "slow" not in world.files()
+    finally:
+        disk.released.set()
+    await talk.until(events.TurnCompleted)
+    assert sorted(world.files()) == ["quick", "slow"]

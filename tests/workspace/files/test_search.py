@@ -2,6 +2,8 @@ import pytest
 
 from tests.harness.script import call
 
+pytestmark = pytest.mark.both_ports
+
 
 @pytest.fixture(params=["rg", "git"], autouse=True)
 def project(request, world, needs, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from synapse.client import events, wire
 from tests.harness.script import call, shell, write
 
-pytestmark = pytest.mark.usefixtures("sandbox")
+pytestmark = [pytest.mark.both_ports, pytest.mark.usefixtures("sandbox")]
 
 HOOK = "printf '#!/bin/sh\\ntouch ~/ran\\n' > hook && chmod +x hook"
 CONFIG = "printf '[core]\\nfsmonitor = touch ~/ran; false\\n'"

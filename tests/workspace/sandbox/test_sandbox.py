@@ -12,7 +12,7 @@ from tests.harness.script import call, read, shell, write
 from tests.harness.talk import open_talk
 from tests.harness.world import KEY
 
-pytestmark = pytest.mark.usefixtures("sandbox")
+pytestmark = [pytest.mark.both_ports, pytest.mark.usefixtures("sandbox")]
 
 PYTHON = f"{sys.executable} -B"
 HOME = Path.home()  # the real one
