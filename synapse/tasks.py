@@ -7,16 +7,16 @@ import trio
 
 
 @asynccontextmanager
-async def open_background(patience_s: float = 0) -> AsyncIterator[trio.Nursery]:
-    """Open a nursery whose tasks are cancelled when the block ends, or `patience_s` seconds after that.
+async def open_background(grace_s: float = 0) -> AsyncIterator[trio.Nursery]:
+    """Open a nursery whose tasks are cancelled when the block ends, or `grace_s` seconds after that.
 
     A single error is raised as itself rather than in a group, so that callers can catch it with a plain `except`.
     """
     try:
         async with trio.open_nursery() as nursery:
             yield nursery
-            if patience_s:
-                nursery.cancel_scope.relative_deadline = patience_s
+            if grace_s:
+                nursery.cancel_scope.relative_deadline = grace_s
             else:
                 nursery.cancel_scope.cancel()
     except BaseExceptionGroup as group:

@@ -108,7 +108,7 @@ async def attach(location: DaemonLocation, *, may_host: bool = True) -> AsyncIte
         return
 
     failure = None
-    async with open_background(patience_s=math.inf) as nursery:
+    async with open_background(grace_s=math.inf) as nursery:
         standby = _Standby(nursery, location)
         try:
             async with AsyncExitStack() as stack:

@@ -122,7 +122,7 @@ async def connect(
     `on_outage` is awaited before each attempt to reconnect, with the seconds that the outage has lasted.
     """
     options = DialOptions(state_dir, token_file, url, token, tls)
-    async with open_background(patience_s=1) as nursery:
+    async with open_background(grace_s=1) as nursery:
         reconnector = Reconnector(nursery, options, reconnect_s, on_outage)
         await reconnector.connect()
         yield Client(reconnector)

@@ -20,9 +20,9 @@ from synapse.workspace.changes.listing import Lister
 from synapse.workspace.changes.snapshots import stamp_of
 from synapse.workspace.files import diffs
 from synapse.workspace.files.reading import digest, open_regular, read_whole
-from synapse.workspace.git import INERT_DIFF, Git
+from synapse.workspace.git import SAFE_DIFF_OPTIONS, Git
 from synapse.workspace.git_status import read_status
-from synapse.workspace.paths import PathBoundary, shown
+from synapse.workspace.paths import PathBoundary, printable
 
 MAX_FOLDER_ENTRIES = 10_000
 MAX_NAME_BYTES = 255
@@ -85,7 +85,7 @@ class Browser:
         entries = []
         for name in names:
             path = prefix + name
-            is_utf8 = name == shown(name)
+            is_utf8 = name == printable(name)
             if is_utf8 and _CURSOR + path > (asked.cursor or ""):
                 with suppress(ServiceError, OSError, ValueError):  # what could not be asked for is not listed
                     real = self._resolve(path)
@@ -101,7 +101,7 @@ class Browser:
         if untracked == [path] and not staged:
             return await self._diff_of_untracked(path)
         command = ("diff", "--cached") if staged else ("diff-files", "--patch")  # neither writes the index
-        patch = await git.run(*command, "--relative", *INERT_DIFF, "--", path, cut_after=MAX_DIFF_BYTES)
+        patch = await git.run(*command, "--relative", *SAFE_DIFF_OPTIONS, "--", path, cut_after=MAX_DIFF_BYTES)
         return as_diff(path, patch, MAX_DIFF_BYTES)
 
     async def _diff_of_untracked(self, path: str) -> wire.Diff:

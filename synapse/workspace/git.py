@@ -22,7 +22,7 @@ TIMEOUT_S = 300
 MAX_OUTPUT_BYTES = 256 * 1024**2
 
 # With these options, a diff starts neither a configured program nor another git inside a submodule.
-INERT_DIFF = ("--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=dirty", "--submodule=short")
+SAFE_DIFF_OPTIONS = ("--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=dirty", "--submodule=short")
 
 _FIXED_CONFIG = (
     f"core.hooksPath={os.devnull}",
@@ -56,10 +56,10 @@ class Git:
     config: tuple[str, ...] = ()  # Each is a `key=value` for git's `-c`.
     env: Mapping[str, str] = field(default_factory=dict)
 
-    async def run(self, *arguments: str, given: bytes = b"", also_fine: int = 0, cut_after: int | None = None) -> bytes:
+    async def run(self, *arguments: str, given: bytes = b"", ok_status: int = 0, cut_after: int | None = None) -> bytes:
         """Gives git's output.
 
-        `given` is its input, and `also_fine` is an exit status besides 0 that is no failure. With `cut_after`, a longer
+        `given` is its input, and `ok_status` is an exit status besides 0 that is no failure. With `cut_after`, a longer
         output is cut somewhere past that many bytes.
         """
         command = self._command(arguments)
@@ -73,18 +73,18 @@ class Git:
             raise GitError(str(error)) from None
 
         was_cut = result.status is None
-        if result.status in (0, also_fine) or (was_cut and cut_after):
+        if result.status in (0, ok_status) or (was_cut and cut_after):
             return result.output
-        raise GitError(result.complaint or f"git {arguments[0]} failed, or printed more than {limit // 1024**2} MiB")
+        raise GitError(result.stderr or f"git {arguments[0]} failed, or printed more than {limit // 1024**2} MiB")
 
-    async def line(self, *arguments: str, also_fine: int = 0) -> str:
+    async def line(self, *arguments: str, ok_status: int = 0) -> str:
         """Runs a command that prints one line, and gives that line."""
-        output = await self.run(*arguments, also_fine=also_fine)
+        output = await self.run(*arguments, ok_status=ok_status)
         return os.fsdecode(output).removesuffix("\n")
 
-    async def names(self, *arguments: str, given: bytes = b"", also_fine: int = 0) -> list[str]:
+    async def names(self, *arguments: str, given: bytes = b"", ok_status: int = 0) -> list[str]:
         """Runs a command that prints a NUL after each name, and gives the names."""
-        output = await self.run(*arguments, given=given, also_fine=also_fine)
+        output = await self.run(*arguments, given=given, ok_status=ok_status)
         return os.fsdecode(output).split("\0")[:-1]
 
     async def without_filters(self) -> "Git":
@@ -92,7 +92,7 @@ class Git:
 
         Any command that reads or writes the content of working files needs this, since git would run filters on them.
         """
-        keys = await self.names("config", "-z", "--name-only", "--get-regexp", r"^(filter|hook)\.", also_fine=1)
+        keys = await self.names("config", "-z", "--name-only", "--get-regexp", r"^(filter|hook)\.", ok_status=1)
         if any("=" in key for key in keys):  # `-c` would take the name to end there.
             raise GitError("the repository names a filter or hook that cannot be switched off")
         config: list[str] = []

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from synapse.contract.errors import GitError
 from synapse.contract.wire.workspace import FileStatus, GitStatus
-from synapse.workspace.git import INERT_DIFF, Git
-from synapse.workspace.paths import shown
+from synapse.workspace.git import SAFE_DIFF_OPTIONS, Git
+from synapse.workspace.paths import printable
 
 MAX_FILES = 200
 MAX_OUTPUT_BYTES = 500_000  # so that the files' names fit in a frame
@@ -16,8 +16,8 @@ _OPTIONS = ("--porcelain", "-z", "--branch", "--no-renames", "--untracked-files=
 
 async def read_status(root: Path) -> GitStatus:
     git = await Git(root).without_filters()
-    prefix = shown(await git.line("rev-parse", "--show-prefix"))  # from the top of the checkout to the workspace
-    output = shown(await git.run("status", *_OPTIONS, ".", cut_after=MAX_OUTPUT_BYTES))
+    prefix = printable(await git.line("rev-parse", "--show-prefix"))  # from the top of the checkout to the workspace
+    output = printable(await git.run("status", *_OPTIONS, ".", cut_after=MAX_OUTPUT_BYTES))
     heading, *rows = output.split("\0")[:-1]
 
     # The heading looks like "## main...origin/main [ahead 1, behind 2]", and a row like " M src/app.py".
@@ -42,7 +42,7 @@ async def read_status(root: Path) -> GitStatus:
 async def _count_lines(git: Git) -> tuple[int | None, int | None]:
     """The lines inserted and deleted since the latest commit, or None for both if there is no commit yet."""
     try:
-        output = await git.run("diff-index", "--numstat", *INERT_DIFF, "HEAD", "--", ".")
+        output = await git.run("diff-index", "--numstat", *SAFE_DIFF_OPTIONS, "HEAD", "--", ".")
     except GitError:
         return None, None
     counts = re.findall(rb"(?m)^(\d+)\t(\d+)", output)

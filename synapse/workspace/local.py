@@ -22,7 +22,7 @@ from synapse.workspace.changes.snapshots import Record
 from synapse.workspace.commands.jobs import Commands, remove_folder, stop_jobs
 from synapse.workspace.commands.supervisor import Supervisor
 from synapse.workspace.files.skills import find_skills
-from synapse.workspace.paths import PathBoundary, credential_paths, real_path, shown
+from synapse.workspace.paths import PathBoundary, credential_paths, printable, real_path
 from synapse.workspace.runs import ActiveRun
 from synapse.workspace.sandbox.bubblewrap import Sandbox
 from synapse.workspace.sandbox.guard import Baseline, Guard
@@ -65,11 +65,11 @@ class LocalWorkspaces:
             try:
                 return cast(R, await self._perform_for_run(request, on_progress))
             except (ToolError, GitError, OSError) as error:
-                raise ToolError(shown(str(error))) from None
+                raise ToolError(printable(str(error))) from None
         try:
             return cast(R, await self._perform(request))
         except (ToolError, OSError) as error:
-            raise ServiceError("workspace_unavailable", shown(str(error))) from None
+            raise ServiceError("workspace_unavailable", printable(str(error))) from None
 
     async def sweep(self) -> None:
         """Remove the scratch folders and caches that have long been unused, unless their session is still here."""

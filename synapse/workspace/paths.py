@@ -63,7 +63,7 @@ def is_within(path: Path, folders: Iterable[Path]) -> bool:
     return any(parts[: len(folder.parts)] == folder.parts for folder in folders)
 
 
-def shown(name: str | bytes | os.PathLike[str]) -> str:
+def printable(name: str | bytes | os.PathLike[str]) -> str:
     """Makes a file's name fit to show. A name need not be UTF-8, but all text that we store or send must be."""
     return os.fsencode(name).decode(errors="replace")
 
@@ -86,7 +86,7 @@ class PathBoundary:
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
         real = real_path(self.root / path)
-        if not self.holds(real):
+        if not self.contains(real):
             if to_read and is_within(real, self.readable):
                 return real
             raise ToolError(f"{path} is outside the workspace, {self.root}. Use a path inside it, or shell.")
@@ -94,7 +94,7 @@ class PathBoundary:
             raise ToolError(f"{path} holds credentials or Synapse's own files, and is off limits.")
         return real
 
-    def holds(self, real: Path) -> bool:
+    def contains(self, real: Path) -> bool:
         """Tells whether a path is in the workspace or in a further writable folder. It may still be hidden."""
         return is_within(real, (self.root, *self.writable))
 
@@ -114,8 +114,8 @@ class PathBoundary:
     def name(self, real: Path) -> str:
         """Gives a path as the model is shown it: relative if it is in the workspace, and otherwise absolute."""
         if is_within(real, [self.root]):
-            return shown(real.relative_to(self.root).as_posix())
-        return shown(real.as_posix())
+            return printable(real.relative_to(self.root).as_posix())
+        return printable(real.as_posix())
 
 
 @contextmanager

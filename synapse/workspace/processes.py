@@ -18,7 +18,7 @@ import trio
 
 from synapse.contract.errors import ToolError
 
-MAX_COMPLAINT_BYTES = 2000
+MAX_STDERR_BYTES = 2000
 KILL_TIMEOUT_S = 1
 
 _SYSTEM_FOLDERS = ("/usr/", "/bin", "/nix/", "/run/current-system/")
@@ -90,13 +90,13 @@ async def read_up_to(pipe: trio.abc.ReceiveStream | None, limit: int) -> bytes:
     return bytes(data)
 
 
-async def read_complaint(pipe: trio.abc.ReceiveStream | None) -> str:
+async def read_stderr(pipe: trio.abc.ReceiveStream | None) -> str:
     """Gives the start of a program's stderr. It reads and drops the rest, so that a full pipe never blocks it."""
     assert pipe is not None
-    start = await read_up_to(pipe, MAX_COMPLAINT_BYTES)
+    start = await read_up_to(pipe, MAX_STDERR_BYTES)
     async for _ in pipe:
         pass
-    return start[:MAX_COMPLAINT_BYTES].decode(errors="replace").strip()
+    return start[:MAX_STDERR_BYTES].decode(errors="replace").strip()
 
 
 @dataclass
@@ -104,7 +104,7 @@ class Captured:
     """What a program printed, and how it ended."""
 
     output: bytes = b""
-    complaint: str = ""  # This is the start of its stderr.
+    stderr: str = ""  # only its start
     status: int | None = None  # This is None if the program was stopped for printing more than the limit.
 
 
@@ -117,15 +117,15 @@ async def capture(command: Sequence[str], cwd: Path, env: Mapping[str, str], giv
             async with pipe:
                 await pipe.send_all(given)
 
-    async def read_stderr() -> None:
-        result.complaint = await read_complaint(process.stderr)
+    async def collect_stderr() -> None:
+        result.stderr = await read_stderr(process.stderr)
 
     stdin = subprocess.PIPE if given else subprocess.DEVNULL
     async with (
         open_process(command, cwd, env, stdin=stdin, stderr=subprocess.PIPE) as process,
         trio.open_nursery() as nursery,
     ):
-        nursery.start_soon(read_stderr)
+        nursery.start_soon(collect_stderr)
         if process.stdin:
             nursery.start_soon(write_stdin, process.stdin)
         result.output = await read_up_to(process.stdout, limit)

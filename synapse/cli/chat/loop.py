@@ -26,7 +26,7 @@ async def run_chat(screen: Screen, chat: ChatSession, history_file: Path, *, hos
         screen.enable_history(history_file)
         screen.enable_completion(ChatCompleter(chat))
         screen.show(chat.screen_state())
-        async with open_background() as following, open_background(patience_s=LAST_INPUT_S) as acting:
+        async with open_background() as following, open_background(grace_s=LAST_INPUT_S) as acting:
             following.start_soon(chat.follow, screen.show)
             acting.start_soon(_act_on_inputs, chat, screen)
             await trio.to_thread.run_sync(screen.wait_until_closed, abandon_on_cancel=True)

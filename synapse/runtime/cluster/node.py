@@ -158,7 +158,7 @@ class ClusterNode(Placement):
         return self._holders[claim]
 
     async def claim(self, project_id: str, name: str) -> Claim:
-        if nodes.is_like_a_subagents(name):  # its session goes with the user's
+        if nodes.is_subagent_thread(name):  # its session goes with the user's
             name = await self._store.read(lambda db: nodes.root_thread(db, project_id, name))
         if self._database.fenced:
             raise Outage(str(self._database.fenced))

@@ -92,7 +92,7 @@ class Relay:
                 return _result(request, self._replies[call_id])
             raise StoreError(f"the node that has the session gave no answer in {REPLY_S} s")
         finally:
-            self._tables.hang_up(call_id)
+            self._tables.delete_call(call_id)
 
     # Answering
 

@@ -106,7 +106,7 @@ def whereabouts(db: Reader, project_id: str, name: str) -> Whereabouts:
     return Whereabouts(holder, home, is_tied, candidates)
 
 
-def is_like_a_subagents(thread_id: str) -> bool:
+def is_subagent_thread(thread_id: str) -> bool:
     """Tell whether a session's id has the form of a sub-agent's: the id of its parent's run, a dash, and more."""
     return thread_id.startswith("-", _ID_LENGTH) and is_id(thread_id[:_ID_LENGTH])
 
@@ -115,7 +115,7 @@ def root_thread(db: Reader, project_id: str, thread_id: str) -> str:
     """Follow a sub-agent's session up to the user's. It goes by the id, so it works before that session is stored."""
     sql = """SELECT thread_id FROM runs JOIN sessions ON sessions.id = session_id
         WHERE runs.id = ? AND runs.project_id = ?"""
-    while is_like_a_subagents(thread_id):
+    while is_subagent_thread(thread_id):
         parent_run_id = thread_id[:_ID_LENGTH]
         rows = list(db.execute(sql, (parent_run_id, project_id)))
         if not rows:
@@ -203,6 +203,6 @@ class ClusterTables:
         self._store.write("UPDATE calls SET request = '', reply = ? WHERE id = ?", reply, call_id)
         self._store.wake(asker_id)
 
-    def hang_up(self, call_id: str) -> None:
+    def delete_call(self, call_id: str) -> None:
         """Delete a call, whether or not it has a reply."""
         self._store.write("DELETE FROM calls WHERE id = ?", call_id)

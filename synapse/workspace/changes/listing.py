@@ -54,9 +54,9 @@ class Lister:
         given = b"".join(b"./%s\0" % os.fsencode(name) for name in names)
         arguments = "check-ignore", "-z", "--stdin"
         try:
-            found = await Git(root).names(*arguments, given=given, also_fine=1)
+            found = await Git(root).names(*arguments, given=given, ok_status=1)
         except GitError:  # no repository, or a path in a submodule
-            found = await self._as_plain_folder(root).names(*arguments, given=given, also_fine=1)
+            found = await self._as_plain_folder(root).names(*arguments, given=given, ok_status=1)
         return {name.removeprefix("./") for name in found}
 
     async def _ask_git(self, folder: Path) -> bytes:

@@ -12,7 +12,7 @@ from synapse.contract.errors import GitError, ServiceError, ToolError
 from synapse.workspace.changes.recording import Recorder
 from synapse.workspace.files.reading import read_whole
 from synapse.workspace.git import Git
-from synapse.workspace.paths import shown
+from synapse.workspace.paths import printable
 
 _SUBMODULE = 0o160000
 
@@ -36,7 +36,7 @@ async def apply_changes(git: Git, base: str, tree: str, top: Path, recorder: Rec
             try:
                 writes.append(await _merge(git, name, old_blob, modes, top, going))
             except (GitError, ToolError, OSError) as error:
-                conflicts.append(shown(f"{name}: {getattr(error, 'strerror', None) or error}"))
+                conflicts.append(printable(f"{name}: {getattr(error, 'strerror', None) or error}"))
     if conflicts:
         advice = "Nothing was changed. Commit your own work and have the session rebase onto it, or merge by hand"
         raise ServiceError("conflict", "\n".join([*conflicts[:20], f"{advice} from {git.cwd}."]))

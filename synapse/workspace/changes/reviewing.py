@@ -15,7 +15,7 @@ from synapse.workspace.changes import undoing, worktrees
 from synapse.workspace.changes.keeping import UndoStorage
 from synapse.workspace.changes.recording import Recorder
 from synapse.workspace.changes.snapshots import Record
-from synapse.workspace.paths import PathBoundary, shown
+from synapse.workspace.paths import PathBoundary, printable
 
 MAX_DIFF_BYTES = 900_000
 MAX_UNDONE_PATHS = 200
@@ -87,7 +87,7 @@ class Reviewer:
                 files = await worktrees.apply(project, worktree, recorder)
                 has_commits = await worktrees.has_commits(project, worktree)
                 left_behind = await worktrees.beyond_its_diff(worktree, self._snapshots)
-                return port.Merged(files, has_commits, [shown(name) for name in left_behind[:MAX_LEFT_BEHIND]])
+                return port.Merged(files, has_commits, [printable(name) for name in left_behind[:MAX_LEFT_BEHIND]])
             case port.RemoveWorktree():
                 await worktrees.remove(project, worktree, keep_branch=request.keep_branch)
                 await self._storage.forget(self._project_id, root=Path(worktree.root))

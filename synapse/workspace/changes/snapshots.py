@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 
 from synapse.contract.errors import ToolError
 from synapse.workspace.changes.filetimes import file_clock_ns
-from synapse.workspace.files.reading import MAX_EDIT_BYTES, carefully, digest
+from synapse.workspace.files.reading import MAX_EDIT_BYTES, digest, safe_opener
 from synapse.workspace.paths import pinned_name
 
 MAX_KEPT_BYTES = MAX_EDIT_BYTES
@@ -115,7 +115,7 @@ class Ledger:
                 if not stat.S_ISREG(status.st_mode):
                     return ABSENT, None
                 if status.st_size <= min(room, MAX_KEPT_BYTES):
-                    with open(path, "rb", opener=carefully) as file:
+                    with open(path, "rb", opener=safe_opener) as file:
                         return self.keep(status.st_mode, file.read(status.st_size)), status
         except (FileNotFoundError, NotADirectoryError):
             return ABSENT, None

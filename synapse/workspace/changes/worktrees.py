@@ -14,10 +14,10 @@ from synapse.workspace.changes.merging import apply_changes
 from synapse.workspace.changes.recording import Recorder
 from synapse.workspace.changes.snapshots import Snapshots
 from synapse.workspace.commands.jobs import remove_folder
-from synapse.workspace.git import INERT_DIFF, Git, git_folders
+from synapse.workspace.git import SAFE_DIFF_OPTIONS, Git, git_folders
 from synapse.workspace.paths import real_path
 
-_PATCH = "diff-tree", "-r", "--patch", "--no-renames", *INERT_DIFF
+_PATCH = "diff-tree", "-r", "--patch", "--no-renames", *SAFE_DIFF_OPTIONS
 
 
 async def create(project: Path, home: Path) -> Worktree:
@@ -103,7 +103,7 @@ async def beyond_its_diff(worktree: Worktree, snapshots: Snapshots) -> list[str]
         if entry.startswith("160000 ") and git_folders(path / name):
             inner, original = await Git(path / name).without_filters(), f"{worktree.base}:./{name}"
             is_moved = await inner.line("rev-parse", "HEAD") != await git.line(
-                "rev-parse", "-q", "--verify", original, also_fine=1
+                "rev-parse", "-q", "--verify", original, ok_status=1
             )
             if is_moved or await inner.run("status", "--porcelain", "--ignore-submodules=dirty", cut_after=1):
                 found.append(f"{name}/")

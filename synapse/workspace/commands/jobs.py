@@ -19,7 +19,7 @@ from synapse.settings import DATABASE_VARIABLE
 from synapse.tasks import open_background
 from synapse.workspace.commands.output import Output
 from synapse.workspace.commands.supervisor import Child, Launch, Supervisor, wait_for_descendants
-from synapse.workspace.paths import PathBoundary, shown
+from synapse.workspace.paths import PathBoundary, printable
 from synapse.workspace.processes import find_program
 from synapse.workspace.sandbox.bubblewrap import Enclosure, Private, Sandbox, confined_environment
 from synapse.workspace.sandbox.guard import Guard, Rules
@@ -161,14 +161,16 @@ class Commands:
             async with AsyncExitStack() as stack:
                 if confinement:
                     enclosure = await stack.enter_async_context(self._confining(job, launch, confinement))
-                    launch = replace(launch, arguments=[*enclosure.arguments, *launch.arguments], gate=enclosure.gate)
+                    launch = replace(
+                        launch, arguments=[*enclosure.arguments, *launch.arguments], start_pipe=enclosure.start_pipe
+                    )
                 with job.scope, trio.CancelScope() as timeout:
-                    if launch.gate is None:  # nothing would hold the command back once it is spawned
+                    if launch.start_pipe is None:  # nothing would hold the command back once it is spawned
                         await job.may_run.wait()
                     async with self._supervisor.spawn(launch) as child:
-                        if launch.gate is not None:
+                        if launch.start_pipe is not None:
                             await job.may_run.wait()
-                            os.write(launch.gate, b"!")
+                            os.write(launch.start_pipe, b"!")
                         timeout.relative_deadline = timeout_s
                         await _wait_for_end(job, child, timeout, confinement)
                 job.timed_out = timeout.cancelled_caught
@@ -187,7 +189,7 @@ class Commands:
             while not (name := enclosure.replaced_file()):  # noqa: ASYNC110 - Python has no inotify
                 await trio.sleep(WATCH_PERIOD_S)
             job.error = ToolError(
-                f"Stopped, because {shown(name)} was replaced from outside the sandbox. Run it again."
+                f"Stopped, because {printable(name)} was replaced from outside the sandbox. Run it again."
             )
             job.scope.cancel()
 

@@ -40,10 +40,10 @@ class Launch:
     # The command joins the namespaces of these descriptors.
     namespaces: Sequence[int] = ()
     # The command gets this as its descriptor 3. The sandbox waits for a byte on it before it runs anything.
-    gate: int | None = None
-    # A command that talks, such as an MCP server, gets a pipe for its input, and its stderr is dropped.
+    start_pipe: int | None = None
+    # A command with input, such as an MCP server, gets a pipe for its input, and its stderr is dropped.
     # Any other has no input, and its stderr is part of its output.
-    talks: bool = False
+    has_input: bool = False
 
 
 class Child(Protocol):
@@ -80,7 +80,7 @@ class _SupervisedChild:
         return int(answer)
 
     async def send_request(self, launch: Launch) -> None:
-        stream_count = 3 if launch.gate is None else 4
+        stream_count = 3 if launch.start_pipe is None else 4
         request = (list(launch.arguments), str(launch.cwd), dict(launch.env), launch.confined, stream_count)
         with suppress(trio.BrokenResourceError):  # The reaper is gone, and `wait` reports that.
             await self.control.send_all(marshal.dumps(request))
@@ -164,7 +164,7 @@ class Supervisor:
             stdout = trio.lowlevel.FdStream(our_stdout)
             our_ends.callback(stdout.close)
 
-            if launch.talks:
+            if launch.has_input:
                 far_stdin, our_stdin = os.pipe()
                 far_ends.callback(os.close, far_stdin)
                 stdin = trio.lowlevel.FdStream(our_stdin)
@@ -173,8 +173,8 @@ class Supervisor:
             else:
                 stdin = None
                 streams = [null, far_stdout, far_stdout]
-            if launch.gate is not None:
-                streams.append(launch.gate)
+            if launch.start_pipe is not None:
+                streams.append(launch.start_pipe)
 
             descriptors = [far_control.fileno(), *streams, *launch.namespaces]
             async with self._lock:
@@ -217,6 +217,6 @@ async def _start_supervisor_process(far_end: socket.socket) -> trio.Process:
 
 
 def _spawn_directly(launch: Launch) -> AbstractAsyncContextManager[Child]:
-    stdin = subprocess.PIPE if launch.talks else subprocess.DEVNULL
-    stderr = subprocess.DEVNULL if launch.talks else subprocess.STDOUT
+    stdin = subprocess.PIPE if launch.has_input else subprocess.DEVNULL
+    stderr = subprocess.DEVNULL if launch.has_input else subprocess.STDOUT
     return open_process(launch.arguments, launch.cwd, launch.env, stdin=stdin, stderr=stderr)

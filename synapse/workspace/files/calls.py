@@ -8,7 +8,7 @@ from synapse.contract.events import KnownFile
 from synapse.workspace.changes.recording import Recorder
 from synapse.workspace.files import diffs, edits, reading
 from synapse.workspace.files.instructions import instructions_on_the_way
-from synapse.workspace.paths import PathBoundary, shown
+from synapse.workspace.paths import PathBoundary, printable
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
@@ -22,7 +22,7 @@ def read_file(boundary: PathBoundary, request: port.ReadLines) -> port.FileOutco
     instructions = instructions_on_the_way(boundary, real)
     if real.suffix.lower() in PICTURE_SUFFIXES and (found := reading.read_image(real, name)):
         mime, content = found
-        picture = port.Picture(shown(real.name), mime, content)
+        picture = port.Picture(printable(real.name), mime, content)
         return port.FileOutcome(f"[{name} is a picture.]", picture=picture, instructions=instructions)
     text, digest = reading.read_lines(real, name, request.offset, request.limit)
     known = KnownFile(name, digest) if digest else None
@@ -32,7 +32,7 @@ def read_file(boundary: PathBoundary, request: port.ReadLines) -> port.FileOutco
 def change_file(boundary: PathBoundary, recorder: Recorder, request: port.ChangeFile) -> port.FileOutcome:
     real = boundary.resolve(request.path)
     name = boundary.name(real)
-    with recorder.locked(real), reading.explained(name):
+    with recorder.locked(real), reading.os_errors_as_tool_errors(name):
         old = reading.read_whole(real, name)
         knowledge = _knowledge(old, request.known_digest)
         if isinstance(request.change, port.NewContent):

@@ -36,21 +36,21 @@ def decode(content: bytes) -> str:
     return content.decode(errors="surrogateescape")
 
 
-def as_seen(text: str) -> str:
+def to_view(text: str) -> str:
     """Turns a file's text into the model's view."""
     return _STRAY_BYTE.sub(UNREADABLE, text).replace("\r\n", "\n")
 
 
 def replace_text(content: bytes, name: str, old: str, new: str, *, everywhere: bool) -> tuple[bytes, int]:
     """Gives the new content, and the number of places that changed. `name` is the file's name in an error."""
-    old = as_seen(old)
-    new = as_seen(new)
+    old = to_view(old)
+    new = to_view(new)
     if not old or old == new:
         raise ToolError("old_string must be non-empty and differ from new_string. To make a file, use write_file.")
     if is_binary(content):
         raise ToolError(f"{name} is binary, or UTF-16. Change it with shell.")
     text = decode(content)
-    view = as_seen(text)
+    view = to_view(text)
     _check_occurrences(view, name, old, everywhere=everywhere)
 
     replacement = _Replacement(old, new)
@@ -77,7 +77,7 @@ def rewrite_text(before: bytes | None, name: str, new: str) -> bytes:
         return new.encode()
     text = decode(before)
     bom = BOM if text.startswith(BOM) else ""
-    old = as_seen(text).removeprefix(bom)
+    old = to_view(text).removeprefix(bom)
     new = new.removeprefix(bom)
     if old == new:
         return before

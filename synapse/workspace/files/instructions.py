@@ -6,7 +6,7 @@ from pathlib import Path
 
 from synapse.contract.errors import ToolError
 from synapse.workspace.files.reading import open_regular
-from synapse.workspace.paths import PathBoundary, is_within, shown
+from synapse.workspace.paths import PathBoundary, is_within, printable
 
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")  # in each folder, the first that has any text counts
 MAX_INSTRUCTION_BYTES = 64 * 1024
@@ -23,7 +23,7 @@ def folder_instructions(boundary: PathBoundary, folder: Path) -> str:
             text = _read(boundary, path)
         except (OSError, ToolError) as error:
             # If this passed in silence, the user would believe that their rules hold.
-            return shown(f"Tell the user that {boundary.name(path)} is left out: {error}")
+            return printable(f"Tell the user that {boundary.name(path)} is left out: {error}")
         if text:
             return f"From {boundary.name(path)}\n{text}"
     return ""

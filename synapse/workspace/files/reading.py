@@ -17,8 +17,8 @@ import trio
 from synapse.contract.errors import ToolError
 from synapse.contract.images import MAX_IMAGE_BYTES, image_type
 from synapse.workspace.files.diffs import BINARY_PROBE_BYTES, is_binary
-from synapse.workspace.files.edits import BOM, as_seen, decode
-from synapse.workspace.paths import pinned, shown
+from synapse.workspace.files.edits import BOM, decode, to_view
+from synapse.workspace.paths import pinned, printable
 
 MAX_LINE_CHARS = 2000
 MAX_READ_CHARS = 50_000  # One read gives about this much at most.
@@ -32,7 +32,7 @@ _LINES_BETWEEN_CANCEL_CHECKS = 10_000
 _SAFE_OPEN_FLAGS: int = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)  # Windows has neither.
 
 
-def carefully(path: str, flags: int) -> int:
+def safe_opener(path: str, flags: int) -> int:
     """An `opener` for `open`. It neither waits for a FIFO nor follows a symlink that appeared after the check."""
     return os.open(path, flags | _SAFE_OPEN_FLAGS)
 
@@ -43,7 +43,7 @@ def digest(content: bytes) -> str:
 
 
 @contextmanager
-def explained(name: str) -> Iterator[None]:
+def os_errors_as_tool_errors(name: str) -> Iterator[None]:
     """Turns an `OSError` about the file `name` into a `ToolError` that the model can act on."""
     try:
         yield
@@ -61,7 +61,7 @@ def open_regular(real: Path, name: str) -> BinaryIO:
             raise ToolError(f"{name} is a folder.")
         if not stat.S_ISREG(mode):
             raise ToolError(f"{name} is not a regular file.")
-        return open(path, "rb", opener=carefully)
+        return open(path, "rb", opener=safe_opener)
 
 
 def read_whole(real: Path, name: str) -> bytes | None:
@@ -77,7 +77,7 @@ def read_whole(real: Path, name: str) -> bytes | None:
 
 def read_image(real: Path, name: str) -> tuple[str, bytes] | None:
     """Gives a picture's MIME type and content, or None if the file is no picture."""
-    with explained(name), open_regular(real, name) as file:
+    with os_errors_as_tool_errors(name), open_regular(real, name) as file:
         content = file.read(MAX_IMAGE_BYTES + 1)
     if len(content) > MAX_IMAGE_BYTES:
         raise ToolError(f"{name} is over {MAX_IMAGE_BYTES // 10**6} MB. Make a smaller copy with shell, and read that.")
@@ -92,7 +92,7 @@ def read_lines(real: Path, name: str, offset: int, limit: int) -> tuple[str, str
 
     The second result is the digest of the whole file, or None unless it is a file that is small enough to edit.
     """
-    with explained(name):
+    with os_errors_as_tool_errors(name):
         if real.is_dir():
             return _list_folder(real, name), None
         with open_regular(real, name) as file:
@@ -129,7 +129,7 @@ def _number_lines(lines: Iterator[bytes], name: str, offset: int, limit: int) ->
         if len(numbered) == limit or chars > MAX_READ_CHARS:
             numbered.append(f"[More follows. Continue with offset={number}.]")
             break
-        text = as_seen(decode(line)).removesuffix("\n")
+        text = to_view(decode(line)).removesuffix("\n")
         if number == 1:
             text = text.removeprefix(BOM)
         if len(text) > MAX_LINE_CHARS:
@@ -151,4 +151,4 @@ def _list_folder(real: Path, name: str) -> str:
         names = sorted(f"{entry.name}/" if entry.is_dir() else entry.name for entry in first_entries)
     if len(names) > MAX_FOLDER_NAMES:
         names[-1] = "[More follow. Use glob.]"
-    return shown("\n".join([f"{name} is a folder:", *names]))
+    return printable("\n".join([f"{name} is a folder:", *names]))

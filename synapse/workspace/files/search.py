@@ -18,8 +18,8 @@ from synapse.contract.health import Health
 from synapse.contract.values import clip
 from synapse.tasks import open_background
 from synapse.workspace.git import enclosing_checkout
-from synapse.workspace.paths import PathBoundary, shown
-from synapse.workspace.processes import find_program, open_process, read_complaint
+from synapse.workspace.paths import PathBoundary, printable
+from synapse.workspace.processes import find_program, open_process, read_stderr
 
 MAX_RESULTS = 200
 MAX_MATCH_CHARS = 250
@@ -52,7 +52,7 @@ class _SearchCommand:
 
     def workspace_path(self, printed: bytes) -> str:
         """Makes a path that the program printed relative to the workspace."""
-        path = shown(printed).replace(os.sep, "/")
+        path = printable(printed).replace(os.sep, "/")
         path = path.removeprefix("./").removeprefix("./")  # The whole workspace is searched as "./.".
         return path.removeprefix(self.workspace_prefix)
 
@@ -122,7 +122,7 @@ def _choose_command(
         top = enclosing_checkout(root) or root
         target = f"./{folder.relative_to(top).as_posix()}"
         arguments = [git, *_GIT_OPTIONS, "grep", *_GIT_GREP_OPTIONS, *for_git, "--", target]
-        return _SearchCommand(arguments, top, workspace_prefix=f"{shown(root.relative_to(top).as_posix())}/")
+        return _SearchCommand(arguments, top, workspace_prefix=f"{printable(root.relative_to(top).as_posix())}/")
 
     raise ToolError("Search needs ripgrep or git, and neither is installed. Use shell.")
 
@@ -175,9 +175,9 @@ async def _collect_hits(
     error_text = ""
     stderr_ended = trio.Event()
 
-    async def read_stderr() -> None:
+    async def collect_stderr() -> None:
         nonlocal error_text
-        error_text = await read_complaint(process.stderr)
+        error_text = await read_stderr(process.stderr)
         stderr_ended.set()
 
     async with (
@@ -185,7 +185,7 @@ async def _collect_hits(
         open_background() as nursery,
     ):
         assert process.stdout is not None
-        nursery.start_soon(read_stderr)
+        nursery.start_soon(collect_stderr)
         unfinished = b""
         async for data in process.stdout:
             *records, unfinished = (unfinished + data).split(separator)

@@ -16,7 +16,7 @@ from synapse.contract.wire.projects import Skill, Skills
 from synapse.statedir import config_dir
 from synapse.workspace.changes.snapshots import stamp_of
 from synapse.workspace.files.reading import open_regular
-from synapse.workspace.paths import PathBoundary, real_path, shown
+from synapse.workspace.paths import PathBoundary, printable, real_path
 
 MAX_SKILLS = 200
 MAX_PROBLEMS = 20
@@ -45,9 +45,9 @@ def find_skills(workspace: PathBoundary | None) -> Skills:
                     raise ValueError(f"there are more than {MAX_SKILLS} skills")
                 real = workspace.resolve(path) if workspace and source == "project" else _resolve_user_skill(path)
                 name, description = _name_and_description(real, stamp_of(real.stat()))
-                skills.setdefault(name, Skill(name, description, shown(real), source))
+                skills.setdefault(name, Skill(name, description, printable(real), source))
             except (OSError, ToolError, ValueError) as error:
-                problems.append(shown(f"The skill {path} is left out: {error}"))
+                problems.append(printable(f"The skill {path} is left out: {error}"))
     return Skills(list(skills.values()), problems[:MAX_PROBLEMS])
 
 
@@ -88,7 +88,7 @@ def _name_and_description(real: Path, stamp: str) -> tuple[str, str]:
     description = one_line(fields.get("description", ""), MAX_DESCRIPTION_CHARS)
     if not description:
         raise ValueError("it has no `description`")
-    name = one_line(fields.get("name", ""), MAX_NAME_CHARS) or shown(real.parent.name)
+    name = one_line(fields.get("name", ""), MAX_NAME_CHARS) or printable(real.parent.name)
     return clip_bytes(name, MAX_NAME_BYTES), description
 
 

@@ -22,7 +22,7 @@ import msgspec
 
 from synapse.contract.errors import ToolError
 from synapse.contract.values import common_length, new_id
-from synapse.workspace.files.reading import carefully, read_whole
+from synapse.workspace.files.reading import read_whole, safe_opener
 from synapse.workspace.paths import pinned
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ _DRAFT_PREFIX = ".synapse-"
 _CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.EBUSY)
 
 
-class _Note(msgspec.Struct):
+class _WriteNote(msgspec.Struct):
     """What the next daemon needs to clean up after a write that this one did not finish."""
 
     path: bytes
@@ -75,7 +75,7 @@ class FileWriter:
         """Take back each write that an earlier daemon left a note of."""
         for file in self._notes.iterdir():
             try:
-                _take_back(msgspec.msgpack.decode(file.read_bytes(), type=_Note))
+                _take_back(msgspec.msgpack.decode(file.read_bytes(), type=_WriteNote))
             except (FileNotFoundError, msgspec.DecodeError):
                 pass  # the write had not begun
             except (OSError, ToolError) as error:
@@ -87,7 +87,7 @@ class FileWriter:
         draft = path.with_name(_DRAFT_PREFIX + new_id())
         # A new file takes its mode from the umask. Any other draft is private until it has been given its mode.
         first_mode = 0o666 if old is None and mode is None else 0o600
-        with self._noted(_Note(os.fsencode(real.with_name(draft.name)))):
+        with self._noted(_WriteNote(os.fsencode(real.with_name(draft.name)))):
             try:
                 with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
                     file.write(new)
@@ -102,7 +102,7 @@ class FileWriter:
                 draft.unlink(missing_ok=True)
 
     def _write_in_place(self, real: Path, path: Path, old: bytes, new: bytes, mode: int | None) -> None:
-        with self._noted(_Note(os.fsencode(real), old, new)):
+        with self._noted(_WriteNote(os.fsencode(real), old, new)):
             _expect(real, old)
             try:
                 _overwrite(path, new, mode)
@@ -111,7 +111,7 @@ class FileWriter:
                 raise
 
     @contextmanager
-    def _noted(self, note: _Note) -> Iterator[None]:
+    def _noted(self, note: _WriteNote) -> Iterator[None]:
         path = self._notes / new_id()
         with path.open("xb") as file:
             file.write(msgspec.msgpack.encode(note))
@@ -156,7 +156,7 @@ def _set_mode(descriptor: int, mode: int | None) -> None:
 
 
 def _overwrite(path: Path, content: bytes, mode: int | None) -> None:
-    with open(path, "r+b", opener=carefully) as file:
+    with open(path, "r+b", opener=safe_opener) as file:
         file.write(content)
         file.truncate()
         if mode != os.fstat(file.fileno()).st_mode:  # only its owner may set a mode, even the same one
@@ -164,7 +164,7 @@ def _overwrite(path: Path, content: bytes, mode: int | None) -> None:
         os.fsync(file.fileno())
 
 
-def _take_back(note: _Note) -> None:
+def _take_back(note: _WriteNote) -> None:
     real = Path(os.fsdecode(note.path))
     with pinned(real) as path:
         if note.old is None:

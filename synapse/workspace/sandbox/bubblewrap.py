@@ -61,7 +61,7 @@ def confined_environment(env: Mapping[str, str]) -> dict[str, str]:
 class Enclosure:
     arguments: list[str]  # the start of a command line
     covered: dict[str, int]  # the files that a mount covers, with their inodes
-    gate: int  # once it is set up, it waits for a byte here
+    start_pipe: int  # once it is set up, it waits for a byte here
 
     def replaced_file(self) -> str | None:
         """Linux drops a mount when another file is renamed over it from outside, as git and editors do."""
@@ -93,13 +93,13 @@ class Sandbox:
         if not (program := find_program("bwrap")):
             return cls(None, "bubblewrap is not installed")
         trial = [program, *_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "/bin/sh", "-c", ":"]
-        complaint = "it did not answer"
+        problem = "it did not answer"
         with trio.move_on_after(START_TIMEOUT_S), suppress(ToolError):
             done = await capture(trial, Path("/"), {}, b"", 1000)
             if done.status == 0:
                 return cls(program)
-            complaint = done.complaint
-        return cls(None, f"bubblewrap does not work here ({complaint})")
+            problem = done.stderr
+        return cls(None, f"bubblewrap does not work here ({problem})")
 
     def health(self) -> Health:
         if self.program:
@@ -150,11 +150,11 @@ class Sandbox:
                 if _is_reachable(path) and view.access(real := real_name(path)) in ("read", "write"):
                     view.set(real, "empty")
             for folder in workspace.readable:
-                if view.access(folder) in ("empty", "private") and not workspace.holds(folder):
+                if view.access(folder) in ("empty", "private") and not workspace.contains(folder):
                     view.set(folder, "read")
-            stand_ins.callback(os.close, gate := _endless_pipe())
+            stand_ins.callback(os.close, start_pipe := _endless_pipe())
             arguments = [self.program, *_ISOLATION, *view.arguments(private), "--chdir", str(workspace.root)]
-            yield Enclosure([*arguments, "--block-fd", "3", "--"], view.covered_files(), gate)
+            yield Enclosure([*arguments, "--block-fd", "3", "--"], view.covered_files(), start_pipe)
 
 
 class _View:

@@ -131,7 +131,7 @@ class Guard:
         """Whether git or the daemon might run or obey what is written there."""
         if real.name == "HEAD" or any(part.casefold() in (".git", ".synapse") for part in self._inner_parts(real)):
             return True
-        inner = [folder for folder in real.parents if self._workspace.holds(folder) and git_folders(folder)]
+        inner = [folder for folder in real.parents if self._workspace.contains(folder) and git_folders(folder)]
         rules = await self.rules(inner)
         guarded = map(real_path, (*rules.frozen, *rules.git_folders))
         return is_within(real, set(guarded) - set(self._workspace.root.parents))  # a worktree lies in our folder
@@ -168,8 +168,8 @@ class Guard:
         (own, shared), moved = folders, []
         guarded = [each.shared / name for each in self._repositories.values() for name in _INNER]
         trusted = trusted or self._was_made_by_the_user(checkout, own)
-        if not trusted and self._workspace.holds(checkout) and not is_within(own, guarded):
-            if not self._workspace.holds(own) or self._workspace.is_hidden(own):
+        if not trusted and self._workspace.contains(checkout) and not is_within(own, guarded):
+            if not self._workspace.contains(own) or self._workspace.is_hidden(own):
                 return [set_aside(checkout / ".git")]
             moved, shared = await disarm(own), own
         repository = self._repositories[checkout] = _Repository(own, shared)
@@ -197,7 +197,7 @@ class Guard:
                     entries = await Git(checkout).run("ls-files", "-z", "--stage")
                     names = re.findall(rb"\x00160000 [^\t]*\t([^\x00]*)", b"\0" + entries)
                     found += [real_path(checkout / os.fsdecode(name)) for name in names]
-        return [path for path in found if path not in self._repositories and self._workspace.holds(path)]
+        return [path for path in found if path not in self._repositories and self._workspace.contains(path)]
 
     async def _rules(self) -> Rules:
         root = self._workspace.root
@@ -241,7 +241,7 @@ class Guard:
             return own.parent.parent == shared and real_path(own / first_line(own / "gitdir")) == checkout / ".git"
         above = enclosing_checkout(checkout.parent)
         is_submodule = above and (folders := git_folders(above)) and is_within(own, [folders[0] / "modules"])
-        return own == checkout / ".git" or self._workspace.holds(own) or bool(is_submodule)
+        return own == checkout / ".git" or self._workspace.contains(own) or bool(is_submodule)
 
     def _restore_links(self) -> list[Path]:
         moved = []

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 _DRAFT = ".draft"
 
 
-class _Note(msgspec.Struct):
+class _InspectionNote(msgspec.Struct):
     """All that another daemon needs to make an inspection that is due."""
 
     session_id: int
@@ -60,7 +60,7 @@ class Inspections:
         for file in sorted(self._notes.iterdir()):
             try:
                 if file.suffix != _DRAFT:
-                    note = msgspec.msgpack.decode(file.read_bytes(), type=_Note)
+                    note = msgspec.msgpack.decode(file.read_bytes(), type=_InspectionNote)
                     if note.root not in listings:
                         listings[note.root] = await self.list_files(note.root)
                     guard = find_guard(note.root, note.writable, note.baseline)
@@ -106,7 +106,7 @@ class Inspector:
         self._run = run
         self._guard = guard
         self._before: Listing | None = None  # the repositories that were there, and so are the user's
-        self._saved: _Note | None = None
+        self._saved: _InspectionNote | None = None
         self._command_ends: list[trio.Event] = []
 
     @property
@@ -160,7 +160,7 @@ class Inspector:
 
     def _save_note(self, before: Listing) -> None:
         run = self._run
-        note = _Note(run.session_id, run.root, run.writable, _head_files(before), self._guard.baseline())
+        note = _InspectionNote(run.session_id, run.root, run.writable, _head_files(before), self._guard.baseline())
         if before.complete and note != self._saved:
             draft = self._note_file.with_suffix(_DRAFT)
             draft.write_bytes(msgspec.msgpack.encode(note))

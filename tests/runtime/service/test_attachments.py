@@ -9,7 +9,7 @@ from tests.harness import pictures
 from tests.harness.talk import open_talk, refused
 from tests.harness.world import until
 
-pytestmark = pytest.mark.both_stores
+pytestmark = [pytest.mark.both_ports, pytest.mark.both_stores]
 
 LARGE = pictures.PNG + bytes(range(256)) * 2000
 

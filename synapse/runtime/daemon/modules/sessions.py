@@ -1,8 +1,9 @@
 """The modules that run sessions: the workspaces and MCP servers that they use, the router, and the service over it."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
+from pathlib import Path
 
 import trio
 
@@ -40,7 +41,7 @@ from synapse.statedir import config_dir
 from synapse.store.store import Store
 from synapse.store.tables.announcements import Announcements
 from synapse.tasks import open_background
-from synapse.workspace.commands.supervisor import Launch, Supervisor
+from synapse.workspace.commands.supervisor import Child, Launch, Supervisor
 from synapse.workspace.files.search import search_health
 from synapse.workspace.local import LocalWorkspaces, open_local_workspaces
 from synapse.workspace.sandbox.bubblewrap import Sandbox
@@ -90,8 +91,12 @@ WORKSPACES = Module(
 @asynccontextmanager
 async def _boot_mcp(context: Context) -> AsyncIterator[None]:
     supervisor = context.get(Supervisor)
+
+    def start_server(arguments: Sequence[str], cwd: Path, env: Mapping[str, str]) -> AbstractAsyncContextManager[Child]:
+        return supervisor.spawn(Launch(arguments, cwd, env, has_input=True))
+
     async with open_background() as nursery:
-        pool = McpPool(nursery, lambda arguments, cwd, env: supervisor.spawn(Launch(arguments, cwd, env, talks=True)))
+        pool = McpPool(nursery, start_server)
         context.expose(McpPool, pool)
         context.report_health(lambda: pool.health(list(current_settings().mcp)))
         yield
