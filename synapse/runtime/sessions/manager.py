@@ -199,7 +199,7 @@ class RuntimeManager:
                 existing = self._loaded(child.thread_id) or await self._load(child.thread_id)
             except Elsewhere:
                 raise id_is_taken from None
-            if existing.row.exists:
+            if existing.row.exists or existing.is_folder_locked:  # a first submit may be making its worktree
                 raise id_is_taken
             parent.log.check_writable()  # if it was deleted meanwhile, there is nothing to copy
             self._store.delete_session(existing.row)  # a session that was only opened and closed has left a row

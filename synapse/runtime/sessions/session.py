@@ -170,6 +170,10 @@ class SessionRuntime:
 
     # The folder
 
+    @property
+    def is_folder_locked(self) -> bool:
+        return self._folder_lock.locked()
+
     @asynccontextmanager
     async def folder_locked(self) -> AsyncIterator[None]:
         """Wait for the folder lock. No run is submitted while it is held, though there may be some already."""
@@ -179,13 +183,18 @@ class SessionRuntime:
 
     @contextmanager
     def exclusive(self, code: str = "conflict") -> Iterator[None]:
-        """Have the folder with no run in it, or be refused at once with that code. A submit waits for the block."""
+        """Have the folder with no run in it, or be refused at once with that code. A submit waits for the block.
+
+        The block is shielded. A request is cancelled when its client leaves or the daemon stops, and that must not
+        leave the folder half changed.
+        """
         if self.busy or self._folder_lock.locked():
             raise session_is_busy(code)
         self.log.check_writable()
         self._folder_lock.acquire_nowait()
         try:
-            yield
+            with trio.CancelScope(shield=True):
+                yield
         finally:
             self._folder_lock.release()
 

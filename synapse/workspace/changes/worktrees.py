@@ -29,7 +29,9 @@ async def create(project: Path, home: Path) -> Worktree:
         raise GitError(f"a worktree needs a git repository with a commit: {error}") from None
     path, prefix = home / name, await git.line("rev-parse", "--show-prefix")
     worktree = Worktree(str(path), str(path / prefix), f"synapse/{name}", base)
-    await git.run("worktree", "add", "--quiet", "--no-checkout", "--no-track", "-b", worktree.branch, str(path), base)
+    options = "--quiet", "--no-checkout", "--no-track"
+    with trio.CancelScope(shield=True):  # If git were killed halfway, it would leave a branch, a folder or a lock.
+        await git.run("worktree", "add", *options, "-b", worktree.branch, str(path), base)
     try:
         await (await Git(path).without_filters()).run("read-tree", "--reset", "-u", "HEAD")
         await trio.Path(worktree.root).mkdir(parents=True, exist_ok=True)
@@ -59,7 +61,9 @@ async def _work(project: Path, worktree: Worktree) -> tuple[Git, str, str]:
                 await scratch.run("update-index", *options, "-z", "--stdin", given=given)
         tree = await scratch.line("write-tree")
     finally:
-        await trio.Path(index).unlink(missing_ok=True)
+        with trio.CancelScope(shield=True):
+            await trio.Path(index).unlink(missing_ok=True)
+            await trio.Path(f"{index}.lock").unlink(missing_ok=True)  # Git leaves this if it is killed.
     # If the agent has merged or rebased onto newer commits of the project, those are not its work.
     theirs = await Git(project).line("rev-parse", "HEAD")
     return git, await git.line("merge-base", "HEAD", worktree.base, theirs), tree

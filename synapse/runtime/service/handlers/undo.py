@@ -1,6 +1,5 @@
 """Undo: choosing the record that a request means, having it reverted, and telling the session of that."""
 
-import trio
 from msgspec.structs import replace
 
 from synapse.contract import workspace_port as port
@@ -50,8 +49,7 @@ async def revert(
 ) -> Reverted:
     thread_id = session.row.thread_id
     undo_id = new_id()
-    # The shield lets the undo finish if its client leaves halfway.
-    with session.exclusive("revert_turn_running"), trio.CancelScope(shield=True):
+    with session.exclusive("revert_turn_running"):
         wanted = replace(await _wanted_record(request, store), thread_id=thread_id)
         indexed = await _in_index(wanted, store, placement)
         if indexed and indexed.node != placement.name:
