@@ -85,9 +85,11 @@ def prices(session: nox.Session) -> None:
 
 @nox.session
 def chaos(session: nox.Session) -> None:
-    """Kill a busy daemon 200 times, and check that nothing was lost or done twice."""
+    """Kill a busy daemon 200 times, and check that nothing was lost or done twice. Then overlap requests at random."""
     session.install("--quiet", ".[dev]")
     session.run("python", "-m", "tools.chaos", *session.posargs)
+    if not session.posargs:  # Those are the options of the kills.
+        session.run("python", "-m", "tools.chaos.overlaps")
 
 
 @nox.session

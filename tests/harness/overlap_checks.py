@@ -134,14 +134,14 @@ def all_resources(ignored=()):
 
 
 def held_resources(world):
-    """The same without the connections to the model, since a running daemon keeps those for its next calls."""
-    to_the_model = set()
+    """The same without the connections to the store and the model, which a running daemon opens at need and keeps."""
+    pooled = {str(path) for path in world.state.path.glob("catalog.sqlite*")}
     for line in Path("/proc/self/net/tcp").read_text().splitlines()[1:]:
         columns = line.split()
         ports = {int(address.split(":")[1], 16) for address in columns[1:3]}
         if world.model.server_port in ports:
-            to_the_model.add(f"socket:[{columns[9]}]")
-    return all_resources(ignored=to_the_model)
+            pooled.add(f"socket:[{columns[9]}]")
+    return all_resources(ignored=pooled)
 
 
 def _tasks_under(task):

@@ -45,7 +45,8 @@ class Prompt:
         return any(result.startswith(SUCCESSES) for result in list(self.results))
 
     def __str__(self):
-        return f"{self.number} ({self.tool}, asks={self.asks}, delegates={self.delegates}) as {self.run_id} in {self.shown}"
+        how = f"{self.tool}, asks={self.asks}, delegates={self.delegates}"
+        return f"prompt {self.number} ({how}) as run {self.run_id} in {self.shown}"
 
 
 class Prompts:

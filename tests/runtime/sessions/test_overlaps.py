@@ -1,10 +1,102 @@
 """Requests that overlap: at random, and then in each way that has once gone wrong."""
 
-import pytest
+from contextlib import asynccontextmanager
 
+import pytest
+import trio.testing
+
+from synapse.client import SessionRef, wire
+from synapse.workspace.git import Git
+from tests.harness.overlap_checks import check_worktrees
 from tests.harness.overlaps import run_overlaps
+from tests.harness.script import write
+from tests.harness.talk import refused
+from tests.harness.world import PATIENCE_S, until
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3, 4])
 async def test_overlapping_requests_misplace_no_write_lose_no_ending_and_leak_nothing(world, sandbox, seed):
     await run_overlaps(world, seed, rounds=15)
+
+
+@pytest.fixture
+def halfway(world, talk, monkeypatch):
+    """Gives a block that runs while a request, on a connection of its own, is held up after a command of git."""
+    world.commit()
+    run_git = Git.run
+
+    @asynccontextmanager
+    async def block(request, git_command, *, client_leaves=False):
+        reached = trio.Event()
+        go_on = trio.Event()
+        connection = trio.CancelScope()
+
+        async def run_then_wait(git, *arguments, **options):
+            output = await run_git(git, *arguments, **options)
+            if arguments[0] == git_command:
+                reached.set()
+                await go_on.wait()
+            return output
+
+        async def send():
+            async with world.connect() as client:
+                with connection:
+                    await client.call(request)
+
+        monkeypatch.setattr(Git, "run", run_then_wait)
+        with trio.fail_after(PATIENCE_S):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(send)
+                await reached.wait()
+                if client_leaves:
+                    connection.cancel()
+                    await trio.testing.wait_all_tasks_blocked(0.05)
+                yield
+                go_on.set()
+
+    return block
+
+
+async def leave_halfway(halfway, talk, request, git_command):
+    async with halfway(request, git_command, client_leaves=True):
+        pass
+    await talk.call(wire.sessions.CloseSession, cancel_active=True)  # This waits until the session's folder is free.
+
+
+async def listed_sessions(talk):
+    return (await talk.client.call(wire.sessions.ListSessions(talk.ref.project_id))).items
+
+
+async def test_an_apply_is_finished_though_its_client_leaves(world, talk, halfway):
+    await talk.result(write("new.txt", "new"), worktree=True)
+    await leave_halfway(halfway, talk, wire.workspace.ApplyWorktree(talk.ref), "rev-list")
+    [session] = await listed_sessions(talk)
+    assert session.worktree is None
+    assert (world.work / "new.txt").read_text() == "new"
+    check_worktrees(world, [session])
+
+
+async def test_a_discard_is_finished_though_its_client_leaves(world, talk, halfway):
+    await talk.turn(worktree=True)
+    await leave_halfway(halfway, talk, wire.workspace.DiscardWorktree(talk.ref), "branch")
+    [session] = await listed_sessions(talk)
+    assert session.worktree is None
+
+
+async def test_a_submit_whose_client_leaves_makes_no_worktree_that_nobody_owns(world, talk, halfway):
+    await leave_halfway(halfway, talk, wire.turns.SubmitTurn(talk.ref, "go", worktree=True), "worktree")
+    check_worktrees(world, await listed_sessions(talk))
+
+
+async def test_a_diff_whose_client_leaves_removes_its_copy_of_the_index(world, talk, halfway):
+    await talk.result(write("new.txt", "new"), worktree=True)
+    await leave_halfway(halfway, talk, wire.workspace.GetWorktreeDiff(talk.ref), "update-index")
+    await until(lambda: not list((world.state.path / "worktrees").glob("index-*")))
+
+
+async def test_a_fork_cannot_take_the_id_of_a_session_whose_first_worktree_is_being_made(world, talk, halfway):
+    new = SessionRef(talk.ref.project_id, "new")
+    async with halfway(wire.turns.SubmitTurn(new, "go", worktree=True), "worktree"):
+        with refused("conflict", "already exists"):
+            await talk.call(wire.sessions.ForkSession, thread_id="new")
+    check_worktrees(world, await listed_sessions(talk))
