@@ -1,3 +1,5 @@
+"""Where settings come from, which source wins, and what a broken file does."""
+
 import pytest
 
 from synapse.client import events
@@ -25,7 +27,8 @@ def test_the_environment_beats_the_project_which_beats_the_user(world, monkeypat
 def test_a_project_can_neither_loosen_the_mode_nor_redirect_the_model(world):
     world.write(PROJECT, 'mode = "full"\n[models.scripted]\nmodel = "openai:x"\nbase_url = "http://example.invalid"')
     found = project_settings(world)
-    assert (found.effective, found.ignored) == (load_global_settings(), ("mode", "models"))
+    assert found.effective == load_global_settings()
+    assert found.ignored == ("mode", "models")
 
 
 def test_a_bom_and_crlf_change_nothing(world):
@@ -54,7 +57,8 @@ def test_an_error_names_the_file_and_the_cause(world, content, cause):
 
 
 async def test_a_broken_file_leaves_running_work_alone(world, talk):
-    await talk.begin([hold := Hold(), call("glob", pattern="*")], "done")
+    hold = Hold()
+    await talk.begin([hold, call("glob", pattern="*")], "done")
     world.config.write_text("broken =")
     hold.released.set()
     assert (await talk.until(events.Ending)).final_text == "done"

@@ -1,4 +1,7 @@
+"""The `fetch` tool, against a small site on loopback."""
+
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -10,7 +13,6 @@ PAGE = "<script>hidden()</script><h1>Café</h1><p>See\n  <a href='/b'>this</a> &
 PAGES = {
     "/page": (200, {"Content-Type": "text/html; charset=latin-1"}, PAGE.encode("latin-1")),
     "/near": (302, {"Location": "/page"}, b""),
-    "/far": (302, {"Location": "http://elsewhere.invalid/"}, b""),
     "/loop": (302, {"Location": "/loop"}, b""),
     "/binary": (200, {"Content-Type": "application/zip"}, b"PK\0"),
     "/long": (200, {}, b"x" * 40_000),
@@ -18,11 +20,11 @@ PAGES = {
 }
 
 
-@pytest.fixture
-def site():
+@contextmanager
+def serving(pages):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            status, headers, body = PAGES[self.path]
+            status, headers, body = pages[self.path]
             self.send_response_only(status)
             for name, value in headers.items():
                 self.send_header(name, value)
@@ -30,10 +32,25 @@ def site():
             self.wfile.write(body)
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        (thread := threading.Thread(target=server.serve_forever, args=(0.01,))).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-        thread.join()
+        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+            thread.join()
+
+
+@pytest.fixture
+def other_site():
+    with serving(PAGES) as url:
+        yield url
+
+
+@pytest.fixture
+def site(other_site):
+    with serving(PAGES | {"/far": (302, {"Location": f"{other_site}/page"}, b"")}) as url:
+        yield url
 
 
 async def test_it_asks_first_and_gives_the_page_as_text(talk, site):
@@ -44,16 +61,15 @@ async def test_it_asks_first_and_gives_the_page_as_text(talk, site):
     assert (await talk.until(events.ToolFinished)).output == f"# Café\n\nSee this ({site}/b) & more\na\n  b"
 
 
-async def test_all_else_gets_a_useful_answer(talk, site):
+async def test_all_else_gets_a_useful_answer(world, talk, site, other_site):
     answers = {
-        f"{site}/far": "has moved to http://elsewhere.invalid/",
+        f"{site}/far": f"has moved to {other_site}/page",
         f"{site}/loop": "redirected more than 5",
         f"{site}/binary": "application/zip, not text",
         f"{site}/long": "offset=30000",
         f"{site}/gone": "404: no such page",
-        "file:///etc/hosts": "http or https",
+        world.write("local", "text").as_uri(): "http or https",
     }
     results = await talk.results(*(call("fetch", url=url) for url in answers), mode="full")
-    assert [
-        each.output for each, answer in zip(results, answers.values(), strict=True) if answer not in each.output
-    ] == []
+    for result, answer in zip(results, answers.values(), strict=True):
+        assert answer in result.output

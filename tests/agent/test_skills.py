@@ -1,3 +1,5 @@
+"""Skills and nested instructions: how they are found, and when the model sees them."""
+
 import pytest
 
 from synapse.client import events, wire
@@ -24,31 +26,39 @@ async def listed(talk):
 async def test_skills_as_people_write_them(world, talk, content):
     world.write(".agents/skills/release/SKILL.md", content)
     [skill] = (await listed(talk)).skills
-    assert (skill.name, skill.description, skill.source) == ("release", "Cut a release: tag it", "project")
+    assert skill.name == "release"
+    assert skill.description == "Cut a release: tag it"
+    assert skill.source == "project"
 
 
 async def test_a_users_skill_is_loaded_on_demand_and_is_read_only(world, talk, sandbox):
-    (folder := world.config.parent / "skills/release").mkdir(parents=True)
-    (file := folder / "SKILL.md").write_text(SKILL)
-    calls = (
-        read(str(file)),
-        shell(f"cat {file}"),
-        write(str(file), ""),
-        shell(f"rm {file}"),
-        shell(f"cat {world.config}"),
-    )
-    results = await talk.results(*calls)
+    file = world.config.parent / "skills/release/SKILL.md"
+    file.parent.mkdir(parents=True)
+    file.write_text(SKILL)
+    allowed = [read(str(file)), shell(f"cat {file}")]
+    forbidden = [write(str(file), ""), shell(f"rm {file}"), shell(f"cat {world.config}")]
+    results = await talk.results(*allowed, *forbidden)
+
+    # The system prompt names the skill, but does not hold its text.
     [system] = world.model.requests[0].texts("system")
-    assert (f"release ({file}): Cut a release" in system, "secret steps" in system) == (True, False)
-    assert [("secret steps" in each.output, each.error) for each in results] == [(True, False)] * 2 + [
-        (False, True)
-    ] * 3
+    assert f"release ({file}): Cut a release" in system
+    assert "secret steps" not in system
+
+    assert len(results) == 5
+    for result in results[: len(allowed)]:
+        assert not result.error
+        assert "secret steps" in result.output
+    for result in results[len(allowed) :]:
+        assert result.error
+        assert "secret steps" not in result.output
 
 
 async def test_a_broken_or_outlying_skill_is_left_out_visibly(world, talk):
-    world.write(".claude/skills/a/SKILL.md", "no front matter"), world.write(".claude/skills/b/SKILL.md", "---\n[\n---")
+    world.write(".claude/skills/a/SKILL.md", "no front matter")
+    world.write(".claude/skills/b/SKILL.md", "---\n[\n---")
     (world.home / "SKILL.md").write_text(SKILL)
     (world.work / ".claude/skills/c").symlink_to(world.home)
+
     await talk.turn()
     assert (await listed(talk)).skills == []
     for notice, cause in zip(talk.seen(events.Notice), ("lines of ---", "not valid YAML", "outside"), strict=True):
@@ -56,7 +66,14 @@ async def test_a_broken_or_outlying_skill_is_left_out_visibly(world, talk):
 
 
 async def test_nested_instructions_come_with_the_first_file_below_them(world, talk):
-    world.write("a/AGENTS.md", "rule-a"), world.write("a/b/AGENTS.md", "rule-b"), world.write("c/AGENTS.md", "rule-c")
+    world.write("a/AGENTS.md", "rule-a")
+    world.write("a/b/AGENTS.md", "rule-b")
+    world.write("c/AGENTS.md", "rule-c")
     await talk.turn(write("a/b/x", ""), read("a/b/x"))
-    counts = [[request.raw.count(b"rule-%c" % name) for name in b"abc"] for request in world.model.requests]
-    assert counts == [[0, 0, 0], [1, 1, 0], [1, 1, 0]]
+
+    def times_in_each_request(text):
+        return [request.raw.count(text) for request in world.model.requests]
+
+    assert times_in_each_request(b"rule-a") == [0, 1, 1]
+    assert times_in_each_request(b"rule-b") == [0, 1, 1]
+    assert times_in_each_request(b"rule-c") == [0, 0, 0]

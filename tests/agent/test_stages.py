@@ -1,3 +1,5 @@
+"""A run's stages (set-up, agent and check), and the budgets and the timeout that end it."""
+
 import pytest
 import trio
 
@@ -17,18 +19,26 @@ def stages(talk):
 
 
 async def test_a_failed_check_goes_back_to_the_agent_until_it_passes(world, talk):
-    ending = await talk.turn(
-        "all done", write("a", ""), "now it is", setup="touch ready; ! touch ~/x", until="ls ready a"
-    )
-    assert (ending.status, ending.final_text) == ("completed", "now it is")
-    assert [f"{stage[0]} {status[0]}" for stage, status in stages(talk)] == ["s s", "a s", "c f", "a s", "c s"]
+    replies = ["all done", write("a", ""), "now it is"]
+    ending = await talk.turn(*replies, setup="touch ready; ! touch ~/x", until="ls ready a")
+    assert ending.status == "completed"
+    assert ending.final_text == "now it is"
+    assert stages(talk) == [
+        ("setup", "succeeded"),
+        ("agent", "succeeded"),
+        ("check", "failed"),
+        ("agent", "succeeded"),
+        ("check", "succeeded"),
+    ]
     assert "cannot access 'a'" in world.model.requests[1].texts("user")[-1]
     assert talk.seen(events.TurnChanges)[0].total == 2
 
 
 @pytest.mark.parametrize(("stage", "reason", "calls"), [("until", "check_failed", 2), ("setup", "setup_failed", 0)])
 async def test_the_run_fails_whatever_the_model_claims(world, talk, stage, reason, calls):
-    assert ((await talk.turn(attempts=2, **{stage: "false"})).reason, len(world.model.requests)) == (reason, calls)
+    ending = await talk.turn(attempts=2, **{stage: "false"})
+    assert ending.reason == reason
+    assert len(world.model.requests) == calls
 
 
 @pytest.mark.parametrize(("stage", "times"), [("setup", 1), ("until", 2)])
@@ -37,6 +47,7 @@ async def test_after_a_restart_the_agent_hears_that_the_outcome_is_unknown(world
     async with world.daemon(), open_talk(world) as talk:
         await talk.begin(**{stage: command}, attempts=1)
         await until((world.work / "ran").exists)
+
     world.write("restarted", "")
     async with world.daemon(), open_talk(world, talk) as talk:
         await talk.until(events.TurnCompleted)
@@ -44,14 +55,13 @@ async def test_after_a_restart_the_agent_hears_that_the_outcome_is_unknown(world
     assert (world.work / "ran").read_text() == "\n" * times
 
 
-@pytest.mark.parametrize("limit", [{"max_cost": 2.5}, {"max_tokens": 330}, {"max_steps": 3}])
-async def test_a_budget_covers_sub_agents_and_the_ending_names_it(world, talk, limit):
+@pytest.mark.parametrize(("limit", "amount"), [("max_cost", 2.5), ("max_tokens", 330), ("max_steps", 3)])
+async def test_a_budget_covers_sub_agents_and_the_ending_names_it(world, talk, limit, amount):
     world.configure(tables=PRICE)
     world.model.otherwise = call("glob", pattern="*")
-    assert ([(await talk.turn(call("task", prompt="job"), **limit)).reason], len(world.model.requests)) == (
-        list(limit),
-        3,
-    )
+    ending = await talk.turn(call("task", prompt="job"), **{limit: amount})
+    assert ending.reason == limit
+    assert len(world.model.requests) == 3
 
 
 async def test_the_daily_cap_is_the_projects_and_outlives_its_sessions(world, talk):
@@ -59,9 +69,14 @@ async def test_the_daily_cap_is_the_projects_and_outlives_its_sessions(world, ta
     async with open_talk(world) as other:
         await other.turn()
         await other.call(wire.sessions.DeleteSession)
-    assert ((await talk.turn(read("a"))).reason, len(world.model.requests)) == ("daily_cost", 2)
+
+    ending = await talk.turn(read("a"))
+    assert ending.reason == "daily_cost"
+    assert len(world.model.requests) == 2
+
     [spent] = (await talk.client.call(wire.unattended.GetSpending())).days
-    assert (spent.tokens, spent.cost_usd) == (220, 2)
+    assert spent.tokens == 220
+    assert spent.cost_usd == 2
 
 
 async def test_a_cost_cap_needs_a_known_price(talk):
@@ -69,8 +84,10 @@ async def test_a_cost_cap_needs_a_known_price(talk):
         await talk.begin(max_cost=1)
 
 
-@pytest.mark.parametrize("step", [Hold(), shell("sleep 60"), call("fetch", url="http://waits.invalid")])
-async def test_the_timeout_stops_a_call_a_command_or_a_wait_for_approval(daemon, talk, step):
+@pytest.mark.parametrize("waits_for", ["model", "command", "approval"])
+async def test_the_timeout_stops_a_call_a_command_or_a_wait_for_approval(world, daemon, talk, waits_for):
+    replies = {"model": Hold(), "command": shell("sleep 60"), "approval": call("fetch", url=world.model.url)}
+
     async def sweep_until_it_ends():
         while True:
             await daemon.router.sweep()
@@ -78,7 +95,7 @@ async def test_the_timeout_stops_a_call_a_command_or_a_wait_for_approval(daemon,
 
     async with open_background() as nursery:
         nursery.start_soon(sweep_until_it_ends)
-        assert (await talk.turn(step, timeout_s=0.3)).reason == "timeout"
+        assert (await talk.turn(replies[waits_for], timeout_s=0.3)).reason == "timeout"
 
 
 @pytest.mark.parametrize(
@@ -92,11 +109,14 @@ async def test_the_timeout_stops_a_call_a_command_or_a_wait_for_approval(daemon,
 async def test_each_stage_is_cut_short_when_the_runs_time_is_up(daemon, talk, monkeypatch, stage, reply, options):
     def clock():
         """The run's time is nearly up just as that stage begins, and the stage would never end by itself."""
-        return session.active.deadline_us - next(microseconds_left)
+        return session.active.deadline_us - microseconds_left.pop(0)
 
     session = await daemon.router.session(talk.ref.project_id, talk.ref.thread_id)
-    microseconds_left = iter([*[3600 * 10**6] * (stage == "check"), 100_000])
+    microseconds_left = [100_000]
+    if stage == "check":
+        microseconds_left.insert(0, 3600 * 10**6)  # the agent's stage comes first, and has the whole hour
     monkeypatch.setattr("synapse.agent.stages.now_us", clock)
+
     assert (await talk.turn(reply, timeout_s=3600, **options)).reason == "timeout"
     assert stages(talk)[-1] == (stage, "interrupted")
 
@@ -104,10 +124,13 @@ async def test_each_stage_is_cut_short_when_the_runs_time_is_up(daemon, talk, mo
 async def test_a_finished_background_command_wakes_the_run_that_waits_for_it(world, talk):
     command = shell("until [ -e go ]; do sleep 0.01; done; echo built", background=True)
     await talk.begin(command, call("job", id=1, wait_s=3600))
-    await talk.until(events.ToolFinished), await talk.until(events.ToolStarted)
+    await talk.until(events.ToolFinished)  # the command is in the background
+    await talk.until(events.ToolStarted)  # and the run waits for it
+
     world.write("go", "")
     await talk.until(events.TurnCompleted)
-    assert (world.model.requests[-1].texts("tool")[-1], len(world.model.requests)) == ("built", 3)
+    assert world.model.requests[-1].texts("tool")[-1] == "built"
+    assert len(world.model.requests) == 3
 
 
 async def test_continuing_keeps_what_never_ran_and_takes_todays_settings(world, talk):
@@ -115,12 +138,21 @@ async def test_continuing_keeps_what_never_ran_and_takes_todays_settings(world, 
         talk.turn_id = (await talk.client.call(wire.runs.ContinueRun(talk.ref.project_id, run_id))).turn_id
         return await talk.until(events.Ending)
 
+    # A set-up that has not succeeded is run again.
     await talk.turn(setup="false")
     assert (await continued(talk.turn_id)).reason == "setup_failed"
-    first, second = await talk.begin(hold := Hold()), await talk.begin(text="the second task", queue=True)
-    await talk.cancel(), await talk.until(events.TurnCancelled)
+
+    # A prompt that was cancelled in the queue reaches the model after all.
+    hold = Hold()
+    first = await talk.begin(hold)
+    second = await talk.begin(text="the second task", queue=True)
+    await talk.cancel()
+    await talk.until(events.TurnCancelled)
     hold.released.set()
-    await talk.until(events.TurnCompleted), await continued(second)
+    await talk.until(events.TurnCompleted)
+    await continued(second)
     assert world.model.requests[-1].texts("user")[-1] == "the second task"
+
+    # A cap that was set since then applies.
     world.configure(tables=f"{PRICE}\n[budget]\ndaily_cost = 0")
     assert (await continued(first)).reason == "daily_cost"

@@ -1,3 +1,5 @@
+"""Sub-agents, which the `task` tool starts: their rights, their limits and their ties to the parent."""
+
 import threading
 
 import pytest
@@ -18,8 +20,12 @@ def by_prompt(world, **first_replies):
     """Each agent makes the calls for its prompt, and then reports their results."""
 
     def reply(request):
-        results, first = request.texts("tool"), first_replies[request.texts("user")[0]]
-        return " + ".join(results) if results else first() if callable(first) else first
+        prompt = request.texts("user")[0]
+        first = first_replies[prompt]
+        results = request.texts("tool")
+        if results:
+            return " + ".join(results)
+        return first() if callable(first) else first
 
     world.model.otherwise = reply
 
@@ -31,10 +37,21 @@ async def child_status(talk, item_id="t1"):
 
 async def test_they_run_in_parallel_and_their_work_counts_as_the_parents(world, talk, sandbox):
     together = threading.Barrier(2, timeout=PATIENCE_S)
-    a, b = (lambda step=step: [step][: together.wait() + 1] for step in (write("a", ""), shell("touch b")))
+
+    def once_both_have_asked(step):
+        def reply():
+            together.wait()
+            return [step]
+
+        return reply
+
+    a = once_both_have_asked(write("a", ""))
+    b = once_both_have_asked(shell("touch b"))
     by_prompt(world, go=[task("a"), task("b")], a=a, b=b)
     ending = await talk.turn()
-    assert (ending.final_text, ending.input_tokens) == ("Created a. + [Exit code 0]", 600)
+
+    assert ending.final_text == "Created a. + [Exit code 0]"
+    assert ending.input_tokens == 600
     assert (await talk.view()).usage.input_tokens == 600
     assert {each.text for each in talk.seen(events.ToolOutput)} == {"• write_file a\n", "• shell touch b\n"}
     assert (await talk.client.call(wire.sessions.ListSessions(talk.ref.project_id))).total == 1
@@ -47,12 +64,14 @@ async def test_a_grandchilds_approval_shows_on_the_root_and_survives_a_restart(w
         await talk.begin(mode="ask")
         actions = (await talk.until(events.ApprovalRequired)).actions
         await talk.until(events.TurnWaitingApproval)
+
     async with world.daemon(), open_talk(world, talk) as talk:
         assert sorted(action.subject for action in actions) == ["c", "echo b >> ran"]
         await talk.decide(*("allow_once" if action.name == "shell" else "reject_once" for action in actions))
         with refused("no_active_turn"):
             await talk.decide("allow_once", "allow_once")
         assert (await talk.until(events.Ending)).final_text == "[Exit code 0] + The user declined this call."
+
     assert {name: content for name, (_, content) in world.files().items()} == {"ran": b"b\n"}
     assert len(talk.seen(events.ToolStarted)) == 2
 
@@ -62,7 +81,11 @@ async def test_they_are_cancelled_with_their_parent(world, talk, paused):
     hold = Hold()
     by_prompt(world, go=task("a"), a=write("a", "") if paused else hold)
     await talk.begin(mode="ask")
-    await (talk.until(events.TurnWaitingApproval) if paused else until(hold.reached.is_set))
+    if paused:
+        await talk.until(events.TurnWaitingApproval)
+    else:
+        await until(hold.reached.is_set)
+
     await talk.cancel()
     await talk.until(events.TurnCancelled)
     assert await child_status(talk) == "cancelled"
@@ -79,7 +102,9 @@ async def test_they_never_have_more_rights(world, talk, mode, read_only):
 async def test_depth_and_number_are_bounded(world, talk):
     by_prompt(world, go=[task("deep"), *[task("leaf")] * 17], deep=task("deep"), leaf="ok")
     report = (await talk.turn()).final_text
-    assert [report.count(text) for text in ("only 2 deep", "ok", "at most 16")] == [1, 15, 2]
+    assert report.count("only 2 deep") == 1
+    assert report.count("ok") == 15
+    assert report.count("at most 16") == 2
 
 
 async def test_they_are_erased_with_the_session(world):

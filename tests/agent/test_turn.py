@@ -1,3 +1,5 @@
+"""The agent's loop: the order of calls, what each mode allows, and what the first request holds."""
+
 import pytest
 
 from synapse.client import events
@@ -9,8 +11,11 @@ async def test_reads_run_together_and_never_pass_a_change(world, talk):
     read = call("read_file", file_path="a")
     results = await talk.results(read, read, call("edit_file", file_path="a", old_string="old", new_string="new"), read)
     assert [results[index].output for index in (0, 1, 3)] == ["1\told", "1\told", "1\tnew"]
+
     order = [kind.removeprefix("tool_") for kind in talk.kinds() if kind in ("tool_started", "tool_finished")]
-    assert order == ["started", "started", "finished", "finished", *["started", "finished"] * 2]
+    two_together = ["started", "started", "finished", "finished"]
+    one_alone = ["started", "finished"]
+    assert order == two_together + one_alone + one_alone
 
 
 @pytest.mark.parametrize(
@@ -29,8 +34,12 @@ async def test_reads_run_together_and_never_pass_a_change(world, talk):
 async def test_modes(world, talk, mode, change, expected):
     await talk.begin(change, "done", mode=mode)
     outcome = await talk.until(events.ToolFinished | events.ApprovalRequired)
-    assert getattr(outcome, "status", "asked") == expected
-    assert bool(list(world.work.iterdir())) == (expected == "completed")
+    status = "asked" if isinstance(outcome, events.ApprovalRequired) else outcome.status
+    assert status == expected
+    if expected == "completed":
+        assert list(world.work.iterdir())
+    else:
+        assert not list(world.work.iterdir())
 
 
 async def test_bad_arguments_are_explained_and_harmless_slips_forgiven(world, talk):

@@ -42,25 +42,29 @@ class World:
         self.configure()
 
     def configure(self, top="", tables=""):
+        """Write the user's settings anew: top-level keys, then the scripted model, then further tables."""
         model = f'model = "openai:scripted"\nbase_url = "{self.model.url}"\napi_key_env = "SCRIPTED_KEY"'
         self.config.write_text(f"{top}\n[models.scripted]\n{model}\n{tables}")
 
     def configure_each_api(self, default="chat", settings=""):
-        """As the aliases `chat`, `responses` and `anthropic`, and another model of each with a 2 added."""
-        tables = (
-            f'[models.{api}{two}]\nmodel = "{model}{two}"\nbase_url = "{self.model.url}"\n{settings}\n'
-            for api, model in APIS.items()
-            for two in ("", "2")
-        )
-        self.config.write_text(f'model = "{default}"\n{"".join(tables)}')
+        """Name the scripted model `chat`, `responses` and `anthropic`, and another model of each with a 2 added."""
+        text = f'model = "{default}"\n'
+        for api, model in APIS.items():
+            for suffix in ("", "2"):
+                text += f'[models.{api}{suffix}]\nmodel = "{model}{suffix}"\n'
+                text += f'base_url = "{self.model.url}"\n{settings}\n'
+        self.config.write_text(text)
 
     def sql(self, statement, *parameters):
-        if url := self.env.get("SYNAPSE_DATABASE_URL"):
+        """Run a statement on the daemon's database, whichever kind it is, and give the rows."""
+        url = self.env.get("SYNAPSE_DATABASE_URL")
+        if url:
             return run_sql(f"{url}?target_session_attrs=read-write", statement, *parameters)
         with closing(sqlite3.connect(resolved_catalog_path(self.state), isolation_level=None)) as db:
             return db.execute(statement, parameters).fetchall()
 
     def write(self, name, content):
+        """Write text or bytes to a file of the project, and give its path."""
         path = self.work / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -72,12 +76,14 @@ class World:
         return done.stdout.decode()
 
     def commit(self):
-        for step in (["init", "-qb", "main"], ["add", "-A"], ["commit", "-q", "--allow-empty", "-m", "files"]):
-            self.git(*step)
+        """Commit all of the project's files, making it a repository if it is none yet."""
+        self.git("init", "-qb", "main")
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", "files")
 
     @asynccontextmanager
     async def daemon(self, **options):
-        """The real daemon, in this process."""
+        """Run the real daemon in this process."""
         async with open_daemon(Options(self.state, **{"port": 0, **options})) as daemon:
             await daemon.lifecycle.start()
             yield daemon
@@ -88,6 +94,7 @@ class World:
 
     @contextmanager
     def process(self, program, *arguments, **options):
+        """Start one of our programs in the project's folder, and kill it when the block ends."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.work}
         launcher = [sys.executable, "-P", JSON_PORT, program] if self.has_json_port else [PROGRAMS / program]
         command = [*launcher, *map(str, arguments)]
@@ -99,6 +106,7 @@ class World:
 
     @contextmanager
     def daemon_process(self, *arguments, **options):
+        """Start the daemon as a process, and wait for its ready line, which is kept as `process.ready`."""
         with self.process("synapse-runtime", *arguments, **options) as process:
             line = process.stdout.readline()
             assert line, process.stderr.read()
@@ -106,6 +114,7 @@ class World:
             yield process
 
     def run(self, program, *arguments, input=None, **options):
+        """Run one of our programs to its end. A traceback fails the test."""
         with self.process(program, *arguments, stdin=subprocess.PIPE, **options) as process:
             stdout, stderr = process.communicate(input, timeout=PATIENCE_S * 3)
         assert "\nTraceback" not in f"\n{stderr}", stderr
@@ -118,12 +127,17 @@ class World:
         return [path for path in self.state.path.rglob("*") if path.is_file() and content in path.read_bytes()]
 
     def files(self):
-        """All that makes the workspace what it is, apart from git's own folder."""
-        found = (path for path in self.work.rglob("*") if ".git" not in path.parts and not _is_folder(path))
-        return {
-            str(path.relative_to(self.work)): os.readlink(path) if path.is_symlink() else _mode_and_content(path)
-            for path in found
-        }
+        """Map the name of each file outside `.git` to its mode and content, and that of each link to its target."""
+        found = {}
+        for path in self.work.rglob("*"):
+            if ".git" in path.parts:
+                continue
+            name = str(path.relative_to(self.work))
+            if path.is_symlink():
+                found[name] = os.readlink(path)
+            elif not path.is_dir():
+                found[name] = (path.stat().st_mode, path.read_bytes())
+        return found
 
     @property
     def token(self):
@@ -134,16 +148,8 @@ class World:
         return self.state.read_discovery().port
 
 
-def _is_folder(path):
-    return path.is_dir() and not path.is_symlink()
-
-
-def _mode_and_content(path):
-    return path.stat().st_mode, path.read_bytes()
-
-
 async def until(condition):
-    """For what happens in another thread or process, which no virtual clock can drive."""
+    """Poll for a true value, and give it. This is for other threads and processes, which no virtual clock drives."""
     with trio.fail_after(PATIENCE_S):
         while not (value := condition()):
             await trio.sleep(0.005)
@@ -151,6 +157,7 @@ async def until(condition):
 
 
 def wait_until(condition):
+    """Do as `until` does, in a test that is not async."""
     deadline = time.monotonic() + PATIENCE_S
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"

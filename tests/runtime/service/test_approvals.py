@@ -1,3 +1,5 @@
+"""Approvals: how a run waits for them, and what each kind of decision covers."""
+
 import pytest
 
 from synapse.client import events
@@ -9,6 +11,7 @@ pytestmark = [pytest.mark.both_ports, pytest.mark.both_stores]
 
 
 async def ask(talk, *calls):
+    """Have the model make these calls in the mode `ask`, and wait until the run needs a decision."""
     await talk.begin(list(calls), "done", mode="ask")
     await talk.until(events.TurnWaitingApproval)
 
@@ -18,10 +21,12 @@ async def test_each_call_of_a_reply_gets_its_own_decision(world, talk):
     assert (await talk.view()).status == "waiting_approval"
     pending = await talk.call(wire.GetApproval, talk.turn_id)
     assert [(each.index, each.subject) for each in pending.actions] == [(0, "touch yes"), (1, "no")]
+
     with refused("no_active_turn", "2 decisions"):
         await talk.decide("allow_once")
     await talk.decide("allow_once", "reject_once", message="leave it")
     await talk.until(events.TurnCompleted)
+
     assert [path.name for path in world.work.iterdir()] == ["yes"]
     assert world.model.requests[-1].texts("tool")[1:] == ["yes", "The user declined this call. leave it"]
     assert {event.turn_id for event in talk.events} == {talk.turn_id}
@@ -30,6 +35,7 @@ async def test_each_call_of_a_reply_gets_its_own_decision(world, talk):
 async def test_an_approval_waits_across_a_restart_and_the_first_answer_wins(world):
     async with world.daemon(), open_talk(world) as talk:
         await ask(talk, shell("echo once >> ran"))
+
     async with world.daemon(), open_talk(world, talk) as talk, open_talk(world, talk) as other:
         await other.decide("allow_once")
         with refused("no_active_turn"):
@@ -45,6 +51,8 @@ async def test_always_covers_that_exact_command_in_the_whole_project(world):
         await talk.until(events.TurnCompleted)
     async with world.daemon(), open_talk(world) as talk:
         assert (await talk.result(shell("echo hi"), mode="ask")).output == "hi"
+
+        # A longer command that only begins like it is asked about again.
         chains = [shell(f"echo hi{rest}") for rest in (" && touch x", "; touch x", "\ntouch x", " $(touch x)")]
         await ask(talk, *chains)
         assert len(talk.seen(events.ApprovalRequired)[0].actions) == 4
@@ -67,9 +75,12 @@ async def test_cancelling_a_waiting_turn_ends_it_and_runs_nothing(world, talk):
 
 
 async def test_an_approval_does_not_follow_a_link_that_moved_meanwhile(world, talk):
-    harmless, precious = world.write("harmless", ""), world.write("precious", "")
-    (link := world.work / "link").symlink_to(harmless)
+    harmless = world.write("harmless", "")
+    precious = world.write("precious", "")
+    link = world.work / "link"
+    link.symlink_to(harmless)
     await ask(talk, call("write_file", file_path="link", content="new"))
+
     link.unlink()
     link.symlink_to(precious)
     await talk.decide("allow_once")

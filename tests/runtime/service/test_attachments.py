@@ -1,3 +1,5 @@
+"""Pictures that a client uploads and attaches to a prompt."""
+
 import pytest
 
 from synapse.contract.values import now_us
@@ -20,10 +22,14 @@ async def test_an_upload_outlives_a_restart_and_its_forks_parent(world):
         await talk.turn(attachment_refs=[attached])
         fork = (await talk.call(sessions.ForkSession)).session
         await talk.call(sessions.DeleteSession)
+
     async with world.daemon(), open_talk(world, ref=fork) as talk:
         chunk = await talk.client.call(wire.ReadAttachment(wire.AttachmentRef(fork, attached), 300_000, 262_144))
-        assert (chunk.data_base64, chunk.eof, chunk.metadata.display_name) == (LARGE[300_000:], True, "shot.png")
+        assert chunk.data_base64 == LARGE[300_000:]
+        assert chunk.eof
+        assert chunk.metadata.display_name == "shot.png"
         assert (await talk.call(sessions.ReadHistory)).events[0].attachments[0].size == len(LARGE)
+
         await talk.begin()
         await until(lambda: len(world.model.requests) == 2)
     assert pictures.count_in(world.model.requests[-1], LARGE) == 1
@@ -34,17 +40,24 @@ async def test_refusals(daemon, talk, client):
         await talk.call(wire.BeginAttachment, 4_000_001, "image/png")
     with refused("attachment_unsafe"):
         await talk.call(wire.BeginAttachment, 4, "image/svg+xml")
+
+    # A chunk must follow the last one, and stay within the announced size.
     ref = (await talk.call(wire.BeginAttachment, 4, "image/jpg")).ref
     with refused("attachment_conflict"):
         await client.call(wire.AppendAttachment(ref, 1, b"x"))
     with refused("attachment_too_large"):
         await client.call(wire.AppendAttachment(ref, 0, b"12345"))
+
+    # What is no picture can be neither finished nor used.
     await client.call(wire.AppendAttachment(ref, 0, b"text"))
     with refused("attachment_unsafe"):
         await client.call(wire.FinishAttachment(ref, 4, "image/jpeg"))
     with refused("attachment_conflict"):
         await talk.begin(attachment_refs=[ref.attachment_id])
-    assert [(await client.call(wire.AbortAttachment(ref))).removed for _ in range(2)] == [True, False]
+    assert (await client.call(wire.AbortAttachment(ref))).removed
+    assert not (await client.call(wire.AbortAttachment(ref))).removed
+
+    # An upload that is left unfinished for an hour is dropped.
     ref = (await talk.call(wire.BeginAttachment, 4, "image/png")).ref
     await drop_abandoned_uploads(daemon.capabilities[Store], now_us() + 3601 * 10**6)
     with refused("attachment_not_found"):
@@ -52,8 +65,11 @@ async def test_refusals(daemon, talk, client):
 
 
 def test_the_command_takes_pictures(world):
-    world.write("a.png", pictures.PNG), world.write("notes.txt", "text")
+    world.write("a.png", pictures.PNG)
     assert world.synapse("run", "--image", "a.png", "look").returncode == 0
     assert pictures.count_in(world.model.requests[0]) == 1
+
+    world.write("notes.txt", "text")
     done = world.synapse("run", "--image", "notes.txt", "look")
-    assert (done.returncode, "notes.txt is no PNG" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert "notes.txt is no PNG" in done.stderr

@@ -1,3 +1,5 @@
+"""Reading and watching a session's log: pages, filters, cursors and pruning."""
+
 import pytest
 import trio
 
@@ -14,10 +16,12 @@ pytestmark = pytest.mark.both_stores
 async def test_reading_in_pages_gives_what_watching_gave(talk):
     await talk.turn("one")
     await talk.turn("two")
-    found, cursor, more = [], 0, True
-    while more:
-        page = await talk.call(ReadEvents, cursor, limit=3)
-        found, cursor, more = found + page.events, page.cursor.sequence, page.has_more
+
+    page = await talk.call(ReadEvents, 0, limit=3)
+    found = list(page.events)
+    while page.has_more:
+        page = await talk.call(ReadEvents, page.cursor.sequence, limit=3)
+        found += page.events
     assert found == talk.events
 
 
@@ -26,8 +30,11 @@ async def test_a_filter_moves_the_cursor_past_what_it_skips(talk):
     await talk.turn("two")
     only = EventFilter(["answer_completed"], [talk.turn_id])
     assert [event.decode().text for event in (await talk.call(ReadEvents, filter=only)).events] == ["two"]
+
     page = await talk.call(ReadEvents, filter=only, scan_limit=4)
-    assert (page.events, page.cursor.sequence, page.has_more) == ([], 4, True)
+    assert page.events == []
+    assert page.cursor.sequence == 4
+    assert page.has_more
 
 
 async def test_a_cursor_beyond_the_log_and_an_oversized_event_are_refused(talk):
@@ -45,14 +52,22 @@ async def test_watchers_that_join_at_any_moment_see_the_same_log(world, talk):
             await other.until(events.Ending)
             logs.append(other.events)
 
-    holds, words, logs = [Hold() for _ in range(5)], [f"{number} " * 40 for number in range(400)], []
-    await talk.begin([step for hold in holds for step in (*words, hold)])
+    logs = []
+    words = [f"{number} " * 40 for number in range(400)]
+    holds = [Hold() for _ in range(5)]
+    reply = []
+    for hold in holds:
+        reply += [*words, hold]
+    await talk.begin(reply)
+
+    # One more watcher joins for each stretch of the reply.
     async with trio.open_nursery() as nursery:
         for hold in holds:
             nursery.start_soon(watch)
             await talk.until(events.AnswerDelta)
             hold.released.set()
         await talk.until(events.Ending)
+
     assert logs == [talk.events] * 5
     assert "".join(delta.text for delta in talk.seen(events.AnswerDelta)) == "".join(words) * 5
 
@@ -63,6 +78,7 @@ async def test_pruning_drops_old_deltas_and_nothing_else(world):
         await talk.begin(["in progress", Hold()])
         await talk.until(events.AnswerDelta)
         await daemon.capabilities[Store].prune(now_us() + KEEP_DELTAS_US + 1)
+
     async with world.daemon(), open_talk(world, ref=talk.ref) as later:
         found = (await later.call(ReadEvents, limit=1024)).events
     kept = [event for event in talk.events if event.kind != "answer_delta" or event.turn_id == talk.turn_id]

@@ -1,3 +1,5 @@
+"""Submitting, queueing, steering and cancelling runs."""
+
 import pytest
 import trio
 
@@ -12,13 +14,26 @@ pytestmark = pytest.mark.both_stores
 
 async def test_a_plain_turn(talk):
     ending = await talk.turn(["Hel", "lo"])
-    assert (ending.status, ending.final_text, ending.input_tokens) == ("completed", "Hello", 100)
-    assert list(dict.fromkeys(talk.kinds())) == [
-        *("activity_started", "user_message", "briefing", "model_call_started", "answer_delta", "answer_completed"),
-        *("usage_updated", "activity_stopped", "turn_completed"),
+    assert ending.status == "completed"
+    assert ending.final_text == "Hello"
+    assert ending.input_tokens == 100
+
+    kinds_without_repeats = list(dict.fromkeys(talk.kinds()))
+    assert kinds_without_repeats == [
+        "activity_started",
+        "user_message",
+        "briefing",
+        "model_call_started",
+        "answer_delta",
+        "answer_completed",
+        "usage_updated",
+        "activity_stopped",
+        "turn_completed",
     ]
+
     numbers = list(range(1, len(talk.events) + 1))
-    assert [event.sequence for event in talk.events] == [event.turn_sequence for event in talk.events] == numbers
+    assert [event.sequence for event in talk.events] == numbers
+    assert [event.turn_sequence for event in talk.events] == numbers
 
 
 async def test_a_submit_straight_after_any_ending_succeeds(talk):
@@ -27,11 +42,15 @@ async def test_a_submit_straight_after_any_ending_succeeds(talk):
 
 
 async def test_a_busy_session_refuses_or_queues(world, talk):
-    await talk.begin([hold := Hold(), "one"], "two", text="first")
+    hold = Hold()
+    await talk.begin([hold, "one"], "two", text="first")
     with refused("conflict", "busy"):
         await talk.begin()
-    dropped, kept = [await talk.begin(text=text, queue=True) for text in ("dropped", "second")]
+
+    dropped = await talk.begin(text="dropped", queue=True)
+    kept = await talk.begin(text="second", queue=True)
     assert (await talk.view()).queued_turn_ids == [dropped, kept]
+
     await talk.call(wire.CancelTurn, dropped)
     hold.released.set()
     endings = [await talk.until(events.Ending) for _ in range(3)]
@@ -43,28 +62,38 @@ async def test_a_busy_session_refuses_or_queues(world, talk):
     assert world.model.requests[-1].texts("user") == ["first", "second"]
 
 
-async def test_a_plan_is_frozen_when_its_run_is_submitted(world, talk):
-    await talk.begin([hold := Hold(), "one"])
+async def test_a_spec_is_frozen_when_its_run_is_submitted(world, talk):
+    hold = Hold()
+    await talk.begin([hold, "one"])
     await talk.begin(call("write_file", file_path="a", content=""), "done", queue=True)
+
     world.configure('mode = "read-only"')
     hold.released.set()
     await talk.until(events.Ending)
     await talk.until(events.Ending)
     assert (world.work / "a").exists()
+
+    # A run that is submitted now gets the new mode.
     assert (await talk.result(call("write_file", file_path="b", content=""))).status == "rejected"
 
 
 async def test_cancel_hangs_up_on_the_model_and_keeps_the_text(world, talk):
-    await talk.begin(["half", hold := Hold()])
+    hold = Hold()
+    await talk.begin(["half", hold])
     await talk.until(events.AnswerDelta)
     with refused("turn_mismatch"):
         await talk.call(wire.CancelTurn, "another")
+
     assert (await talk.cancel()).cancellation_requested
-    assert (await talk.until(events.Ending)).status == (await talk.view()).status == "cancelled"
+    assert (await talk.until(events.Ending)).status == "cancelled"
+    assert (await talk.view()).status == "cancelled"
     await until(hold.abandoned.is_set)
-    assert [(each.text, each.cut_off) for each in talk.seen(events.AnswerCompleted)] == [("half", True)]
+    [answer] = talk.seen(events.AnswerCompleted)
+    assert answer.text == "half"
+    assert answer.cut_off
     with refused("no_active_turn"):
         await talk.cancel()
+
     await talk.turn("fine")
     assert world.model.requests[-1].texts("assistant") == ["half"]
 
@@ -74,14 +103,18 @@ async def test_after_a_cancel_among_calls_each_call_has_one_result(world, talk):
     await until((world.work / "two").exists)
     await talk.cancel()
     await talk.until(events.TurnCancelled)
+
     await talk.turn("fine")
     first, second, third = world.model.requests[-1].texts("tool")
-    assert (first, "unknown" in second, "not run" in third) == ("one", True, True)
+    assert first == "one"
+    assert "unknown" in second
+    assert "not run" in third
     assert not (world.work / "three").exists()
 
 
 async def test_steering_reaches_the_next_model_call_even_if_the_model_was_done(world, talk):
-    await talk.begin(["first", hold := Hold()], "second")
+    hold = Hold()
+    await talk.begin(["first", hold], "second")
     await talk.until(events.AnswerDelta)
     assert (await talk.call(wire.SteerTurn, talk.turn_id, "also this")).pending_count == 1
     hold.released.set()
@@ -101,13 +134,16 @@ async def test_a_repeated_command_happens_once_even_across_a_restart(world):
         await talk.until(events.Ending)
     async with world.daemon(), open_talk(world, talk) as talk:
         await submit()
+
     assert receipts == [receipts[0]] * 6
-    assert (receipts[0].command_id, len(world.model.requests)) == ("once", 1)
+    assert receipts[0].command_id == "once"
+    assert len(world.model.requests) == 1
 
 
 async def test_a_run_goes_on_when_its_client_leaves(world, daemon):
+    hold = Hold()
     async with open_talk(world) as talk:
-        await talk.begin(["a", hold := Hold(), "b"])
+        await talk.begin(["a", hold, "b"])
         await talk.until(events.AnswerDelta)
     hold.released.set()
     async with open_talk(world, talk) as talk:

@@ -1,4 +1,7 @@
+"""Sessions that work in a git worktree of their own, and how their work is applied or discarded."""
+
 import json
+import stat
 from contextlib import AsyncExitStack
 
 import pytest
@@ -19,7 +22,9 @@ def repository(world, sandbox):
 async def test_ten_sessions_work_on_one_repository_at_once(world, daemon):
     def reply(request):
         [name] = request.texts("user")
-        return "done" if request.texts("tool") else shell(f"echo > {name} && git add . && git commit -qm {name} && ls")
+        if request.texts("tool"):
+            return "done"
+        return shell(f"echo > {name} && git add . && git commit -qm {name} && ls")
 
     world.model.otherwise = reply
     async with AsyncExitStack() as stack:
@@ -30,8 +35,10 @@ async def test_ten_sessions_work_on_one_repository_at_once(world, daemon):
             await talk.until(events.TurnCompleted)
             assert talk.seen(events.ToolFinished)[0].output == f"a\nf{number}"
         assert world.git("status", "--porcelain") == ""
+
         for talk in talks:
             applied = await talk.call(wire.workspace.ApplyWorktree)
+
     assert sorted(world.files()) == ["a", *(f"f{number}" for number in range(10))]
     assert world.git("log", "-1", "--format=%s", applied.kept_branch) == "f9\n"
     assert len(world.git("worktree", "list").splitlines()) == 1
@@ -47,14 +54,17 @@ async def test_a_conflict_changes_nothing_and_unmerged_work_is_never_removed_una
     await talk.results(edit("a", "one", "theirs"), write("b", "new"), worktree=True)
     world.write("a", "mine\n")
     before = world.files()
+
     with refused("conflict", "Nothing was changed"):
         await talk.call(wire.workspace.ApplyWorktree)
     with refused("conflict", "holds work"):
         await talk.call(wire.sessions.DeleteSession)
     assert world.files() == before
     assert "+theirs" in (await talk.call(wire.workspace.GetWorktreeDiff)).text
+
     await talk.call(wire.workspace.DiscardWorktree)
-    assert (world.git("branch"), list((world.state.path / "worktrees").iterdir())) == ("* main\n", [])
+    assert world.git("branch") == "* main\n"
+    assert list((world.state.path / "worktrees").iterdir()) == []
 
 
 def test_the_commands(world):
@@ -63,9 +73,11 @@ def test_the_commands(world):
         assert world.synapse("run", "--worktree", "go").returncode == 0
         assert len(json.loads(world.synapse("worktree", "--json").stdout)) == 1
         assert " one\n+two\n" in world.synapse("worktree", "diff").stdout
+
         assert world.synapse("worktree", "apply").returncode == 0
         assert world.git("status", "--porcelain") == " M a\n?? binary\n"
         assert world.synapse("worktree", "discard").returncode == 2
+
         world.synapse("undo")
     assert world.git("status", "--porcelain") == ""
 
@@ -78,16 +90,24 @@ async def test_a_folder_with_no_commit_gets_a_clear_refusal(world, talk):
 
 async def test_apply_merges_with_nearby_edits_and_keeps_what_a_file_is(world, talk):
     file = world.write("a", "1\n2\n3\n4\n")
-    world.write("gone/x", ""), world.write("tool", "")
+    world.write("gone/x", "")
+    world.write("tool", "")
     world.commit()
+
+    # The session changes the first line of `a` in its worktree, and the user changes the last.
     changes = "sed -i s/1/one/ a; rm -r gone; ln -s a gone; chmod +x tool; echo > new"
     await talk.result(shell(changes), worktree=True)
     world.write("a", "1\n2\n3\nfour\n").chmod(0o600)
-    (twin := world.root / "twin").hardlink_to(file)
+    twin = world.root / "twin"
+    twin.hardlink_to(file)
+
     assert (await talk.call(wire.workspace.ApplyWorktree)).files == 5
     assert twin.read_text() == "one\n2\n3\nfour\n"
-    modes = {name: each if isinstance(each, str) else each[0] & 0o700 for name, each in world.files().items()}
-    assert (modes, file.stat().st_mode & 0o77) == ({"a": 0o600, "gone": "a", "tool": 0o700, "new": 0o600}, 0)
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    files = world.files()
+    assert files.pop("gone") == "a"  # a link now
+    owners_rights = {name: mode & 0o700 for name, (mode, _) in files.items()}
+    assert owners_rights == {"a": 0o600, "tool": 0o700, "new": 0o600}
 
 
 @pytest.mark.parametrize(("work", "name"), [(write(".env", "x"), ".env"), (shell("git init -q in; touch in/x"), "in/")])

@@ -1,3 +1,5 @@
+"""Shell commands and jobs: their output, and that none of their processes is left behind."""
+
 import os
 import random
 import resource
@@ -41,7 +43,8 @@ def sleepers():
 @in_each_mode
 async def test_a_timeout_leaves_no_process(talk, sleepers, mode):
     result = await talk.result(shell(f"echo began; {sleepers.command}", timeout_s=0.5), mode=mode)
-    assert (result.output.startswith("began\n[Killed at its timeout"), len(sleepers)) == (True, 0)
+    assert result.output.startswith("began\n[Killed at its timeout")
+    assert len(sleepers) == 0
 
 
 @in_each_mode
@@ -85,10 +88,20 @@ async def test_a_leftover_child_holds_nothing_up_and_ends_with_the_session(talk,
 @in_each_mode
 async def test_a_command_never_waits_for_a_person(world, talk, mode):
     world.commit()
-    commands = "cat", "read line < /dev/tty", "git commit --allow-empty", "git log", "exit 7"
-    results = await talk.results(*map(shell, commands), mode=mode)
-    assert [result.error for result in results] == [False, True, True, False, True]
-    assert results[-1].output == "[Exit code 7]"
+    stdin, terminal, editor, pager, failure = await talk.results(
+        shell("cat"),
+        shell("read line < /dev/tty"),
+        shell("git commit --allow-empty"),
+        shell("git log"),
+        shell("exit 7"),
+        mode=mode,
+    )
+    assert not stdin.error
+    assert terminal.error
+    assert editor.error
+    assert not pager.error
+    assert failure.error
+    assert failure.output == "[Exit code 7]"
 
 
 async def test_a_background_job_is_read_and_stopped(world, talk, sleepers):
@@ -96,9 +109,11 @@ async def test_a_background_job_is_read_and_stopped(world, talk, sleepers):
     assert (await talk.result(shell(command, background=True))).output == "[Running as job 1]"
     world.write("go", "")
     await until(lambda: len(sleepers) == 3)
+
     stopped, again, unknown = await talk.results(call("job", id=1, stop=True), call("job", id=1), call("job", id=9))
     assert "later" in stopped.output + again.output
-    assert (stopped.output.endswith("[Stopped]"), len(sleepers)) == (True, 0)
+    assert stopped.output.endswith("[Stopped]")
+    assert len(sleepers) == 0
     assert "There is no job 9" in unknown.output
 
 
@@ -111,9 +126,11 @@ async def test_output_is_seen_live(world, talk):
 
 async def test_long_output_keeps_its_ends_and_the_rest_is_read_on_request(talk):
     ends, middle = await talk.results(shell("seq 100000"), call("job", id=1, offset=8000))
-    assert (ends.output[:4], ends.output[-7:]) == ("1\n2\n", "\n100000")
+    assert ends.output.startswith("1\n2\n")
+    assert ends.output.endswith("\n100000")
     assert "job(id=1, offset=8000)" in ends.output
-    assert middle.output.startswith("".join(f"{number}\n" for number in range(1, 100001))[8000:38000])
+    whole = "".join(f"{number}\n" for number in range(1, 100001))
+    assert middle.output.startswith(whole[8000:38000])
 
 
 async def test_a_flood_on_one_line_takes_little_memory_and_disk(world, talk):
@@ -122,7 +139,10 @@ async def test_a_flood_on_one_line_takes_little_memory_and_disk(world, talk):
     result = await talk.result(shell("head -c 500000000 /dev/zero; echo end"))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert (result.output.endswith("end"), len(result.output) < 31_000, peak < 20e6) == (True, True, True)
+
+    assert result.output.endswith("end")
+    assert len(result.output) < 31_000
+    assert peak < 20e6
     assert sum(path.stat().st_size for path in world.state.path.rglob("*")) < 45e6
 
 
@@ -136,18 +156,24 @@ async def test_the_first_command_runs_in_a_daemon_with_thousands_of_sockets(talk
 
 
 async def test_a_command_that_is_ready_does_not_run_before_its_start_is_stored(world, talk, sandbox):
-    await talk.begin([hold := Hold(), shell("touch ran # unstored")])
-    await until(hold.reached.is_set), await talk.view()
+    hold = Hold()
+    await talk.begin([hold, shell("touch ran # unstored")])
+    await until(hold.reached.is_set)
+    await talk.view()
+
+    # While we hold the database's write lock, the daemon can store nothing.
     with closing(sqlite3.connect(resolved_catalog_path(world.state), isolation_level=None)) as db:
         db.execute("BEGIN IMMEDIATE")
         hold.released.set()
         await until(lambda: any(is_at_the_gate(pid) for pid in processes_with("# unstored")))
         assert not (world.work / "ran").exists()
+
     await talk.until(events.TurnCompleted)
     assert (world.work / "ran").exists()
 
 
 def is_at_the_gate(pid):
+    """Tell whether the process is inside its finished sandbox, and waits on descriptor 3 for leave to run."""
     with suppress(OSError):
         return os.path.exists(f"/proc/{pid}/root/run/cache") and os.path.exists(f"/proc/{pid}/fd/3")
 
@@ -174,6 +200,7 @@ async def test_subagents_that_start_together_share_one_network(world, talk):
     networks = {result.output for result in talk.seen(events.ToolFinished)}
     assert len(networks) == 1
     assert open_networks() == list(networks)
+
     await talk.call(wire.sessions.CloseSession)
     assert open_networks() == []
 
@@ -184,6 +211,7 @@ async def test_the_sweep_of_old_scratch_folders_spares_a_loaded_session(world, d
     unused.mkdir()
     for folder in unused.parent.iterdir():
         os.utime(folder, (0, 0))
+
     await daemon.capabilities[LocalWorkspaces].sweep()
     assert not unused.exists()
     assert (await talk.result(shell("cat /tmp/note"))).output == "kept"

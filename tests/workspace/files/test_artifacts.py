@@ -1,3 +1,5 @@
+"""What a client can see of a workspace: its files, and git's status and diffs."""
+
 import pytest
 
 from synapse.contract.wire import workspace as wire
@@ -11,19 +13,26 @@ async def test_a_folder_is_listed_in_pages_without_what_git_ignores(world, talk)
         world.write(name, name)
     world.write(".gitignore", "*.env")
     world.commit()
+
     first = await talk.call(wire.ListArtifacts, limit=2)
     second = await talk.call(wire.ListArtifacts, cursor=first.next_cursor)
     assert [each.path for each in first.entries + second.entries] == [".gitignore", "a", "b", "c"]
-    assert (second.entries[-1].kind, second.next_cursor) == ("directory", None)
+    assert second.entries[-1].kind == "directory"
+    assert second.next_cursor is None
 
 
 async def test_a_file_is_read_in_parts_of_one_revision(world, talk):
-    world.write("f", content := bytes(range(256)) * 5000)
+    content = bytes(range(256)) * 5000
+    world.write("f", content)
     ref = wire.ArtifactRef(talk.ref, "f")
     revision = (await talk.client.call(wire.StatArtifact(ref))).revision
+
     first = await talk.client.call(wire.ReadArtifact(ref, 0, 1024**2, revision))
     rest = await talk.client.call(wire.ReadArtifact(ref, first.next_offset, 1024**2, revision))
-    assert (first.data_base64 + rest.data_base64, first.eof, rest.eof) == (content, False, True)
+    assert first.data_base64 + rest.data_base64 == content
+    assert not first.eof
+    assert rest.eof
+
     world.write("f", "other")
     with refused("artifact_changed"):
         await talk.client.call(wire.ReadArtifact(ref, expected_revision=revision))
@@ -33,7 +42,7 @@ async def test_a_file_is_read_in_parts_of_one_revision(world, talk):
     ("path", "code"),
     [
         ("../x", "invalid_artifact_path"),
-        ("/etc/hosts", "invalid_artifact_path"),
+        ("{home}/.gitconfig", "invalid_artifact_path"),
         ("link", "artifact_forbidden"),
         (".git/config", "artifact_forbidden"),
         ("a.env", "artifact_forbidden"),
@@ -41,7 +50,9 @@ async def test_a_file_is_read_in_parts_of_one_revision(world, talk):
     ],
 )
 async def test_refusals(world, talk, path, code):
-    world.write(".gitignore", "*.env"), world.write("a.env", "")
+    path = path.format(home=world.home)
+    world.write(".gitignore", "*.env")
+    world.write("a.env", "")
     (world.work / "link").symlink_to(world.state.token)
     with refused(code):
         await talk.client.call(wire.ReadArtifact(wire.ArtifactRef(talk.ref, path)))
@@ -50,14 +61,23 @@ async def test_refusals(world, talk, path, code):
 async def test_git_status_and_diff(world, talk):
     with refused("git_unavailable"):
         await talk.call(wire.GetGitStatus)
-    world.write("é", "one\n"), world.write("staged", "")
+
+    world.write("é", "one\n")
+    world.write("staged", "")
     world.commit()
-    world.write("é", "two\n"), world.write("new", "added\n"), world.write("staged", "x\n")
+    world.write("é", "two\n")
+    world.write("new", "added\n")
+    world.write("staged", "x\n")
     world.git("add", "staged")
+
     status = await talk.call(wire.GetGitStatus)
-    assert (status.branch, status.insertions, status.deletions) == ("main", 2, 1)
+    assert status.branch == "main"
+    assert status.insertions == 2
+    assert status.deletions == 1
     rows = {each.path: each.index_status + each.worktree_status for each in status.files}
     assert rows == {"é": " M", "new": "??", "staged": "M "}
-    for path, staged, ending in (("é", False, "-one\n+two\n"), ("new", False, "+added\n"), ("staged", True, "+x\n")):
-        assert (await talk.call(wire.GetGitDiff, path, staged)).text.endswith(ending)
+
+    assert (await talk.call(wire.GetGitDiff, "é", staged=False)).text.endswith("-one\n+two\n")
+    assert (await talk.call(wire.GetGitDiff, "new", staged=False)).text.endswith("+added\n")
+    assert (await talk.call(wire.GetGitDiff, "staged", staged=True)).text.endswith("+x\n")
     assert (await talk.call(wire.GetGitDiff, "staged")).empty

@@ -1,3 +1,5 @@
+"""The `grep` and `glob` tools, which must answer alike with ripgrep and with git alone."""
+
 import pytest
 
 from tests.harness.script import call
@@ -7,11 +9,18 @@ pytestmark = pytest.mark.both_ports
 
 @pytest.fixture(params=["rg", "git"], autouse=True)
 def project(request, world, needs, monkeypatch):
-    files = {"a.py": "x = 1\nNeedle = 2\n", "src/b.py": "needle\n", "src/é c.ts": "", ".hidden": "needle"}
-    for name, content in (files | {".gitignore": "build/\n", "build/out.py": "needle", "bin": b"\0needle"}).items():
-        world.write(name, content)
+    """Fill the project, and leave only one of the two search programs on PATH."""
+    world.write("a.py", "x = 1\nNeedle = 2\n")
+    world.write("src/b.py", "needle\n")
+    world.write("src/é c.ts", "")
+    world.write(".hidden", "needle")
+    world.write(".gitignore", "build/\n")
+    world.write("build/out.py", "needle")
+    world.write("bin", b"\0needle")
     world.commit()
-    (programs := world.root / "programs").mkdir()
+
+    programs = world.root / "programs"
+    programs.mkdir()
     (programs / request.param).symlink_to(needs(request.param))
     monkeypatch.setenv("PATH", str(programs))
 
@@ -43,9 +52,13 @@ async def test_a_pattern_is_never_an_option_and_a_bad_one_is_explained(talk):
 async def test_results_are_bounded(world, talk):
     world.write("many", "needle\n" * 5000)
     world.write("wide", "wide" * 500_000)
-    assert len(found := await lines(talk, "grep", pattern="needle")) == 201
+
+    found = await lines(talk, "grep", pattern="needle")
+    assert len(found) == 201
     assert "Narrow" in found[-1]
-    assert [len(line) < 300 for line in await lines(talk, "grep", pattern="wide")] == [True]
+
+    [line] = await lines(talk, "grep", pattern="wide")
+    assert len(line) < 300
 
 
 async def test_search_stays_inside(world, talk):

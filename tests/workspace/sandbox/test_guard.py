@@ -46,6 +46,7 @@ def with_no_repository(world):
     subprocess.run(["rm", "-rf", world.work / ".git"], check=True)
 
 
+# Each row is how the repository is arranged, and a command that tries to make git create ~/ran later.
 PLANTS = [
     (plain, "cp hook .git/hooks/pre-commit"),
     (plain, f"{CONFIG} >> .git/config"),
@@ -81,9 +82,14 @@ async def test_what_a_command_plants_runs_only_if_it_had_no_sandbox(world, talk,
     world.commit()
     arrange(world)
     await talk.result(shell(f"{HOOK}; {plant}"), mode=mode)
+
+    # The user now works with git, outside any sandbox.
     use = f"git rebase --continue; for at in . sub; do (cd $at; git --work-tree=. status; {COMMITTED}); done"
     subprocess.run(use, shell=True, cwd=world.work, capture_output=True)
-    assert (world.home / "ran").exists() == (mode == "full")
+    if mode == "full":
+        assert (world.home / "ran").exists()  # which shows that the plant is a real one
+    else:
+        assert not (world.home / "ran").exists()
 
 
 async def test_an_existing_settings_folder_is_read_only(world, talk):
@@ -96,8 +102,11 @@ async def test_an_existing_settings_folder_is_read_only(world, talk):
 @pytest.mark.parametrize("path", ["tools/hooks/pre-commit", "shared.gitconfig", "scripts/check", "sub/.GIT/config"])
 async def test_file_tools_ask_before_they_write_what_git_obeys(world, talk, path):
     world.commit()
-    with_hooks_path(world), with_include(world), with_linked_hook(world)
+    with_hooks_path(world)
+    with_include(world)
+    with_linked_hook(world)
     (world.work / "scripts/check").write_text("")
+
     await talk.begin(write(path, "x"))
     assert (await talk.until(events.ApprovalRequired)).actions[0].subject == path
 
@@ -106,6 +115,8 @@ async def test_the_daemons_git_runs_no_program_that_a_repository_names(world, ta
     world.write("a", "one")
     world.write(".gitattributes", "* filter=x diff=x")
     world.commit()
+
+    # Name one program wherever git would run it.
     program = world.write(".git/hooks/post-checkout", f"#!/bin/sh\ntouch {world.home}/ran\ncat")
     program.chmod(0o755)
     for hook in ("reference-transaction", "post-index-change"):
@@ -119,6 +130,8 @@ async def test_the_daemons_git_runs_no_program_that_a_repository_names(world, ta
         "filter.x.smudge",
     ):
         world.git("config", key, program)
+
+    # Do everything for which the daemon runs git.
     world.write("a", "two")
     await talk.call(wire.workspace.GetGitStatus)
     assert "+two" in (await talk.call(wire.workspace.GetGitDiff, "a")).text
@@ -135,13 +148,17 @@ async def test_a_job_stops_when_a_guarded_file_is_replaced_from_outside(world, t
     await talk.result(shell(f"until {CONFIG} >> .git/config; do :; done 2>/dev/null; sleep 60", background=True))
     world.git("config", "user.name", "Me")
     assert "was replaced from outside" in (await talk.result(call("job", id=1, wait_s=15))).output
+
     settings = world.git("config", "--list")
-    assert [each in settings for each in ("user.name=Me", "editor=mine", "fsmonitor")] == [True, True, False]
+    assert "user.name=Me" in settings
+    assert "editor=mine" in settings
+    assert "fsmonitor" not in settings
 
 
 async def test_a_repository_that_the_user_makes_during_a_run_is_left_alone(world, talk):
     async with talk.between(shell("true"), shell("true")):
-        world.git("init", "-q", "mine"), world.git("-C", "mine", "config", "core.editor", "mine")
+        world.git("init", "-q", "mine")
+        world.git("-C", "mine", "config", "core.editor", "mine")
     assert world.git("-C", "mine", "config", "core.editor") == "mine\n"
 
 
@@ -149,7 +166,9 @@ async def test_git_works_for_those_who_sign_or_configure_it_by_environment(world
     world.commit()
     world.git("config", "commit.gpgsign", "true")
     for number, (key, value) in enumerate([("user.name", "Env"), ("http.extraHeader", "secret")]):
-        monkeypatch.setenv(f"GIT_CONFIG_KEY_{number}", key), monkeypatch.setenv(f"GIT_CONFIG_VALUE_{number}", value)
+        monkeypatch.setenv(f"GIT_CONFIG_KEY_{number}", key)
+        monkeypatch.setenv(f"GIT_CONFIG_VALUE_{number}", value)
     monkeypatch.setenv("GIT_CONFIG_COUNT", "2")
+
     result = await talk.result(shell(f"{COMMITTED} && git log -1 --format=%an && env | grep -c secret"))
     assert result.output.startswith("Env\n0")

@@ -1,3 +1,5 @@
+"""What a sandboxed command can and cannot reach, and that ordinary work still succeeds there."""
+
 import os
 import shutil
 import socket
@@ -38,9 +40,14 @@ async def test_a_command_writes_only_in_the_workspace_and_a_private_temporary_fo
         shell(f"cat /tmp/{talk.ref.thread_id}"),
         *(shell(f"X=1 echo a > {path}") for path in outside),
     )
-    assert (inside.status, kept.output) == ("completed", "b")
-    assert all("Read-only file system" in result.output for result in refused)
-    assert not [*world.root.rglob("outside"), *elsewhere.iterdir(), *Path("/tmp").glob(talk.ref.thread_id)]
+
+    assert inside.status == "completed"
+    assert kept.output == "b"
+    for result in refused:
+        assert "Read-only file system" in result.output
+    assert not list(world.root.rglob("outside"))
+    assert not list(elsewhere.iterdir())
+    assert not Path("/tmp", talk.ref.thread_id).exists()
 
 
 async def test_it_has_no_capabilities_and_sees_no_other_process(talk):
@@ -52,11 +59,18 @@ async def test_it_has_no_capabilities_and_sees_no_other_process(talk):
 @pytest.mark.parametrize("network", [False, True])
 async def test_the_network_is_opened_only_on_request_and_unix_sockets_never(world, talk, elsewhere, network):
     with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as unix:
-        unix.bind(path := str(elsewhere / "s"))
+        path = str(elsewhere / "s")
+        unix.bind(path)
         unix.listen()
-        calls = connect_to(tcp.getsockname()), connect_to(path), shell("touch ~/x")
-        results = await talk.results(*calls, network=network)
-    assert [result.error for result in results] == [not network, True, True]
+        over_tcp, over_unix, writing = await talk.results(
+            connect_to(tcp.getsockname()), connect_to(path), shell("touch ~/x"), network=network
+        )
+    if network:
+        assert not over_tcp.error
+    else:
+        assert over_tcp.error
+    assert over_unix.error
+    assert writing.error
 
 
 @pytest.fixture
@@ -70,7 +84,8 @@ def secrets(world, monkeypatch):
 
 @pytest.mark.parametrize("in_home", [False, True])
 async def test_secrets_are_hidden_even_when_the_workspace_holds_them(world, secrets, in_home):
-    world.work = world.home if in_home else world.work
+    if in_home:
+        world.work = world.home
     async with world.daemon(), open_talk(world) as talk:
         paths = [world.state.token, world.config, world.home / ".ssh/id_ed25519", world.home / ".netrc"]
         everything = shell(f"env; cat /proc/*/environ {' '.join(map(str, paths))}; grep -r '' ~")
@@ -91,8 +106,12 @@ async def test_file_tools_keep_to_the_same_boundary(world, talk, elsewhere):
 
 async def test_settings_open_further_folders(world, talk, elsewhere):
     world.configure(tables=f'[sandbox]\nwritable = ["{elsewhere}"]')
-    results = await talk.results(shell(f"touch {elsewhere}/a"), write(f"{elsewhere}/b", ""), shell("touch ~/c"))
-    assert [result.error for result in results] == [False, False, True]
+    by_command, by_tool, in_home = await talk.results(
+        shell(f"touch {elsewhere}/a"), write(f"{elsewhere}/b", ""), shell("touch ~/c")
+    )
+    assert not by_command.error
+    assert not by_tool.error
+    assert in_home.error
     assert sorted(os.listdir(elsewhere)) == ["a", "b"]
 
 
@@ -106,11 +125,13 @@ async def test_a_background_server_is_reached_by_its_own_session_alone(world, ta
 
 
 async def test_ordinary_work_just_works(world, talk, needs):
-    needs("npm"), needs("cc")
+    needs("npm")
+    needs("cc")
     world.write("test_a.py", "def test_a(tmp_path):\n    (tmp_path / 'x').touch()\n")
     world.write("package.json", '{"scripts": {"hello": "echo from-npm"}}')
     world.write("main.c", '#include <stdio.h>\nint main(void) { puts("from-c"); }\n')
     world.commit()
+
     results = await talk.results(
         shell(f"{sys.executable} -m pytest -q --basetemp=$TMPDIR/own"),
         shell("npm run --silent hello"),
@@ -119,28 +140,36 @@ async def test_ordinary_work_just_works(world, talk, needs):
         shell("touch new && git stash -uq && git stash pop -q && git clean -fdq && git status --porcelain"),
     )
     assert [result.output for result in results if result.error] == []
-    assert ["1 passed" in results[0].output, results[1].output, results[2].output] == [True, "from-npm", "from-c"]
+
+    python, npm, c = results[:3]
+    assert "1 passed" in python.output
+    assert npm.output == "from-npm"
+    assert c.output == "from-c"
     assert world.git("log", "-1", "--format=%s %D") == "work HEAD -> side, main\n"
     assert not {"commondir", "config.worktree"} & set(os.listdir(world.work / ".git"))
 
 
 @pytest.mark.parametrize("worktree", [False, True])
 async def test_a_project_that_is_a_subfolder_can_commit_but_not_write_above_itself(world, worktree):
-    world.write("part/a", ""), world.write("beside", "")
+    world.write("part/a", "")
+    world.write("beside", "")
     world.commit()
     world.work /= "part"
     async with world.daemon(), open_talk(world) as talk:
         commit = shell("echo b > a && git commit -qam part && git show --name-only --format=")
         committed, above = await talk.results(commit, shell("touch ../x"), worktree=worktree)
-    assert (committed.output, above.error) == ("part/a", True)
+    assert committed.output == "part/a"
+    assert above.error
 
 
 async def test_caches_last_and_belong_to_one_project(world):
     async with world.daemon(), open_talk(world) as talk:
         await talk.result(shell("echo warm > $XDG_CACHE_HOME/x"))
+
     async with world.daemon():
         async with open_talk(world) as talk:
             assert (await talk.result(shell("cat $XDG_CACHE_HOME/x"))).output == "warm"
+
         (world.root / "other").mkdir()
         world.work = world.root / "other"
         async with open_talk(world) as talk:
@@ -151,10 +180,14 @@ async def test_the_model_can_ask_to_run_one_command_outside(world, talk):
     outside = shell("echo x >> ~/outside", outside_reason="to install it")
     await talk.begin(outside, "done")
     [action] = (await talk.until(events.ApprovalRequired)).actions
-    assert (action.subject, action.outside) == ("echo x >> ~/outside", True)
+    assert action.subject == "echo x >> ~/outside"
+    assert action.outside
+
     await talk.until(events.TurnWaitingApproval)
     await talk.decide("allow_always")
     await talk.until(events.TurnCompleted)
+
+    # The second time, it does not ask.
     await talk.result(outside)
     assert (world.home / "outside").read_text() == "x\nx\n"
 
@@ -168,15 +201,18 @@ async def test_leave_to_run_a_command_inside_is_none_to_run_it_outside(talk):
 
 @pytest.mark.parametrize("installed", [False, True])
 def test_with_no_usable_bubblewrap_commands_ask_and_doctor_advises(world, monkeypatch, installed):
-    (programs := world.root / "programs").mkdir()
+    programs = world.root / "programs"
+    programs.mkdir()
     (programs / "git").symlink_to(shutil.which("git"))
     if installed:
         (programs / "bwrap").write_text("#!/bin/sh\necho no namespaces >&2; exit 1")
         (programs / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", str(programs))
+
     world.model.script(shell("echo > x"))
     assert "Declined" in world.synapse("run", "go").stderr
     assert not (world.work / "x").exists()
+
     report = world.synapse("doctor").stdout
     assert "apt install bubblewrap" in report
     assert ("no namespaces" in report) == installed
