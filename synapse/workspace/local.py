@@ -172,10 +172,12 @@ class LocalWorkspaces:
         if session.run is None or session.run.id != request.run.run_id:
             self._leave_run(session)
             session.run = self._new_run(request.run, session.commands)
+        run = session.run
         try:
-            return await session.run.perform(request, on_progress)
+            return await run.perform(request, on_progress)
         finally:
-            if isinstance(request, port.PauseRun | port.FinishRun):
+            # After a failure of the store, the session's next run may have begun while this one was wrapping up.
+            if isinstance(request, port.PauseRun | port.FinishRun) and session.run is run:
                 self._leave_run(session)
 
     def _session(self, scope: RunScope) -> _SessionState:
