@@ -75,6 +75,8 @@ class Folder(Struct, frozen=True):
 
 
 class DescribeFolder(FolderRequest[Folder], frozen=True):
+    """Whether a project's folder exists, and what its settings file holds."""
+
     root: str
 
 
@@ -85,6 +87,8 @@ class SurveyFolders(FolderRequest[list[Folder]], frozen=True):
 
 
 class FolderExists(FolderRequest[bool], frozen=True):
+    """Whether there is a folder at that path."""
+
     path: str
 
 
@@ -104,6 +108,8 @@ class FolderIdentity(Struct, frozen=True):
 
 
 class IdentifyFolders(FolderRequest[list[FolderIdentity]], frozen=True):
+    """The name and the git branch of each folder, in their order."""
+
     roots: list[str]
 
 
@@ -132,12 +138,17 @@ class RunScope(Struct, frozen=True):
 
 
 class RunRequest(WorkspaceRequest[R], frozen=True):
-    """A request of a run. They come between a `BeginRun` and a `PauseRun` or `FinishRun`."""
+    """A request of a run. They come between a `BeginRun` and a `PauseRun` or `FinishRun`.
+
+    A run that is cancelled before it begins or while it is paused sends only the `FinishRun`.
+    """
 
     run: RunScope
 
 
 class RunBegun(Struct, frozen=True):
+    """What a run must know of its workspace before it judges a call."""
+
     has_sandbox: bool  # its commands are confined, unless the user lets one out
 
 
@@ -155,7 +166,7 @@ class Surroundings(Struct, frozen=True):
 
 
 class DescribeSurroundings(RunRequest[Surroundings], frozen=True):
-    pass
+    """Gather what the model is told of the workspace at the start of a turn."""
 
 
 class PauseRun(RunRequest[None], frozen=True):
@@ -175,6 +186,8 @@ PathUse = Literal["read", "search", "change"]
 
 
 class PathFacts(Struct, frozen=True):
+    """What the mode needs to know of a path to judge a call."""
+
     name: str  # with links resolved, and relative to the workspace if it lies inside
     is_control_file: bool = False  # git or the daemon might run or obey it; found out only for a change
 
@@ -187,6 +200,8 @@ class AssessPath(RunRequest[PathFacts], frozen=True):
 
 
 class Picture(Struct, frozen=True):
+    """The content of a picture file, for the model to see."""
+
     name: str
     mime: str
     content: bytes
@@ -225,6 +240,8 @@ class Replacement(Struct, frozen=True, tag=True):
 
 
 class ChangeFile(RunRequest[FileOutcome], frozen=True):
+    """Write or edit one file, and note that in the run's undo record."""
+
     path: str
     change: NewContent | Replacement
     known_digest: str | None  # of the content that the model last saw
@@ -232,12 +249,16 @@ class ChangeFile(RunRequest[FileOutcome], frozen=True):
 
 
 class FindText(RunRequest[str], frozen=True):
+    """Search the files under `path` that match `glob` for a regular expression. The result is for the model."""
+
     path: str
     pattern: str
     glob: str
 
 
 class FindFiles(RunRequest[str], frozen=True):
+    """List the files under `path` that match a glob. The result is for the model."""
+
     path: str
     pattern: str
 
@@ -280,10 +301,12 @@ class UpkeepRequest(WorkspaceRequest[R], frozen=True):
 
 
 class FindSessionsWithJobs(UpkeepRequest[set[int]], frozen=True):
-    pass
+    """The ids of the sessions that have a job running."""
 
 
 class StopJobs(UpkeepRequest[None], frozen=True):
+    """Stop all of a session's jobs, and wait for their end."""
+
     session_id: int
 
 
@@ -322,22 +345,30 @@ class BrowseRequest(WorkspaceRequest[R], frozen=True):
 
 
 class DescribeFile(BrowseRequest[wire.Artifact], frozen=True):
+    """The kind, size and revision of one file or folder."""
+
     asked: wire.StatArtifact
 
 
 class ListFolder(BrowseRequest[wire.ArtifactPage], frozen=True):
+    """One page of a folder's entries."""
+
     asked: wire.ListArtifacts
 
 
 class ReadChunk(BrowseRequest[wire.ArtifactChunk], frozen=True):
+    """Part of a file's content."""
+
     asked: wire.ReadArtifact
 
 
 class ReadGitStatus(BrowseRequest[wire.GitStatus], frozen=True):
-    pass
+    """The branch, and the files that differ from its latest commit."""
 
 
 class ReadGitDiff(BrowseRequest[wire.Diff], frozen=True):
+    """The staged or unstaged changes to one path."""
+
     path: str
     staged: bool
 
@@ -370,6 +401,8 @@ class FindRecord(ReviewRequest[UndoRecord | None], frozen=True):
 
 
 class Reversion(Struct, frozen=True):
+    """What an undo did to each file, and how that leaves the run that first changed them."""
+
     files: list[wire.RevertedFile]
     run_id: str  # the run at the start of this chain of undos
     undone_paths: list[str]  # that run's files that stand undone now
@@ -388,6 +421,8 @@ RecordUse = Literal["undo", "redo", "none"]  # which request takes a record, whe
 
 
 class ListedRecord(Struct, frozen=True):
+    """An undo record as a cluster's index lists it, so that other nodes can find it."""
+
     id: str
     root: str
     use: RecordUse
@@ -395,27 +430,35 @@ class ListedRecord(Struct, frozen=True):
 
 
 class ListRecords(ReviewRequest[list[ListedRecord]], frozen=True):
+    """A session's undo records."""
+
     thread_id: str
 
 
 class CreateWorktree(ReviewRequest[Worktree], frozen=True):
+    """Make a worktree on a new branch, from the project's latest commit."""
+
     root: str  # the project's
 
 
 class WorktreeRequest(ReviewRequest[R], frozen=True):
+    """A request about a worktree that exists."""
+
     root: str  # the project's
     worktree: Worktree
 
 
 class DiffWorktree(WorktreeRequest[wire.Diff], frozen=True):
-    pass
+    """All of the worktree's changes, committed or not, as one patch."""
 
 
 class WorktreeHoldsWork(WorktreeRequest[bool], frozen=True):
-    pass
+    """Whether removing the worktree would lose anything."""
 
 
 class Merged(Struct, frozen=True):
+    """What a merge brought into the project, and what it did not."""
+
     files: int  # how many of the project's it changed
     has_commits: bool  # the worktree's branch has some that the project's has not
     left_behind: list[str]  # work that git does not show, and so was not merged

@@ -10,6 +10,8 @@ _SESSION_EXISTS = "EXISTS (SELECT 1 FROM sessions AS s WHERE s.project_id = u.pr
 
 
 class IndexedRecord(NamedTuple):
+    """Where an undo record is: in which session, and on which node."""
+
     thread_id: str
     node: str
 
