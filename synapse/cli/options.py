@@ -17,6 +17,10 @@ workspace_option = click.option(
     help="The project's folder.  [default: the current one]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+session_option = click.option("--session", "session_id", metavar="ID", help="Go on in this session.")
+continue_option = click.option(
+    "-c", "--continue", "latest", is_flag=True, help="Go on in the project's latest session."
+)
 
 
 def parse_address(given: str) -> str:

@@ -1,6 +1,7 @@
 """Ids, times and bounded text, each made in one way everywhere."""
 
 import operator
+import re
 import secrets
 import time
 from collections.abc import Sequence
@@ -57,6 +58,13 @@ def one_line(text: str, characters: int) -> str:
     start = text[: characters * 4]  # This bounds the work for a huge text, and leaves room for white space.
     words = start.replace("\0", " ").split()
     return clip(" ".join(words), characters)
+
+
+def fenced(text: str, language: str = "") -> str:
+    """Put text in a Markdown code block. Its fence is longer than any row of backticks inside, so none can end it."""
+    longest = max((len(backticks) for backticks in re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest + 1)
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def common_length(first: Sequence[object], second: Sequence[object]) -> int:

@@ -5,6 +5,8 @@ from itertools import takewhile
 
 from acp import schema
 
+from synapse.contract.values import fenced
+
 Content = schema.ContentToolCallContent | schema.FileEditToolCallContent
 
 # Its one group is the number of the hunk's first line in the new file.
@@ -15,11 +17,9 @@ _OLD_MARKS = (" ", "-")
 _NEW_MARKS = (" ", "+")
 
 
-def fenced(text: str) -> str:
-    """Put text in a code block that nothing in it can end. Editors read Markdown, which could hide a part of it."""
-    longest = max((len(backticks) for backticks in re.findall("`+", text)), default=0)
-    fence = "`" * max(3, longest + 1)
-    return "\n".join([fence, text.removesuffix("\n"), fence])
+def code_block(text: str) -> str:
+    """Put text in a code block. Editors read Markdown, which could otherwise hide a part of it."""
+    return fenced(text.removesuffix("\n"))
 
 
 def prose(text: str) -> schema.ContentToolCallContent:
@@ -29,7 +29,7 @@ def prose(text: str) -> schema.ContentToolCallContent:
 def verbatim(text: str) -> list[Content]:
     if not text:
         return []
-    return [prose(fenced(text))]
+    return [prose(code_block(text))]
 
 
 def first_changed_line(diff: str) -> int | None:

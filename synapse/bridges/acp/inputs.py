@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from acp import schema
 
-from synapse.bridges.acp.content import fenced
+from synapse.bridges.acp.content import code_block
 from synapse.contract.images import image_type
 from synapse.contract.runs import McpServer
 
@@ -29,7 +29,7 @@ def read_prompt(blocks: Sequence[object]) -> tuple[str, list[bytes]]:
                 words.append(_path_or_uri(block.uri))
             case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as file):
                 words.append(_path_or_uri(file.uri))
-                files.append(f"{_path_or_uri(file.uri)}, as the editor has it:\n{fenced(file.text)}")
+                files.append(f"{_path_or_uri(file.uri)}, as the editor has it:\n{code_block(file.text)}")
             case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as binary):
                 words.append(_path_or_uri(binary.uri))
                 content = base64.b64decode(binary.blob)

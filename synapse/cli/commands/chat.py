@@ -9,14 +9,14 @@ from synapse.cli.attach import DaemonLocation, attach
 from synapse.cli.chat.session import ChatSession
 from synapse.cli.command import daemon_command
 from synapse.cli.lookup import check_session_options, choose_session
-from synapse.cli.options import workspace_option
+from synapse.cli.options import continue_option, session_option, workspace_option
 from synapse.cli.run_options import as_fields, run_options
 
 
 @click.command(context_settings={"allow_extra_args": True})
 @workspace_option
-@click.option("--session", "session_id", metavar="ID", help="Go on in this session.")
-@click.option("-c", "--continue", "latest", is_flag=True, help="Go on in the project's latest session.")
+@session_option
+@continue_option
 @run_options
 @daemon_command
 async def chat(location: DaemonLocation, workspace: Path, session_id: str | None, latest: bool, **options: Any) -> None:

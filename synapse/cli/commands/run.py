@@ -12,7 +12,7 @@ from synapse.cli.attach import DaemonLocation, attach
 from synapse.cli.command import daemon_command
 from synapse.cli.follow import submit_and_follow
 from synapse.cli.lookup import check_session_options, choose_session
-from synapse.cli.options import valid_text, workspace_option
+from synapse.cli.options import continue_option, session_option, valid_text, workspace_option
 from synapse.cli.render.results import print_json
 from synapse.cli.render.terminal import tell
 from synapse.cli.run_options import COMPACT_PROMPT, as_fields, run_options
@@ -27,8 +27,8 @@ SILENT_WAIT_S = 2  # After this long, the user is told that the command is waiti
 @click.command()
 @click.argument("prompt", nargs=-1)
 @workspace_option
-@click.option("--session", "session_id", metavar="ID", help="Go on in this session.")
-@click.option("-c", "--continue", "latest", is_flag=True, help="Go on in the project's latest session.")
+@session_option
+@continue_option
 @run_options
 @click.option("--image", "images", multiple=True, type=click.File("rb"), help="Show the model this picture.")
 @click.option("--compact", is_flag=True, help="Only summarise the session so far, with PROMPT as the focus.")

@@ -1,6 +1,5 @@
 """A stored session as text for a terminal, or as Markdown. Each run is a list of entries, with its prompt first."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ from synapse.cli.render.figures import describe_fill, describe_usage, join_facts
 from synapse.cli.render.results import indented_json
 from synapse.cli.render.terminal import printable, styled
 from synapse.contract.history import Entry
-from synapse.contract.values import one_line
+from synapse.contract.values import fenced, one_line
 from synapse.contract.wire.sessions import Item
 
 _HEADINGS = {"user": "User", "answer": "Assistant", "thought": "Reasoning"}
@@ -42,7 +41,7 @@ def session_as_markdown(item: Item, runs: list[list[Entry]]) -> str:
         for entry in run:
             blocks += _markdown_blocks(entry)
         if note := _note_on_ending(run[0]):
-            blocks.append(_fenced(note, "text"))
+            blocks.append(fenced(note, "text"))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -76,12 +75,12 @@ def _markdown_blocks(entry: Entry) -> Iterator[str]:
         yield heading
         yield entry.text
     elif entry.text:
-        yield _fenced(entry.text, "text")
+        yield fenced(entry.text, "text")
 
     for call in _calls(entry):
         yield f"### `{call.name}`: {call.status}"
-        yield _fenced(indented_json(call.arguments), "json")
-        yield _fenced(call.output, "text")
+        yield fenced(indented_json(call.arguments), "json")
+        yield fenced(call.output, "text")
 
 
 def _calls(entry: Entry) -> Iterator[_CallWithResult]:
@@ -101,10 +100,3 @@ def _note_on_ending(prompt: Entry) -> str | None:
     if prompt.error:
         return f"[{status}: {prompt.error}]"
     return f"[{status}]"
-
-
-def _fenced(text: str, language: str) -> str:
-    """Put text in a code block whose fence is longer than any row of backticks inside, so that none can end it."""
-    longest = max((len(backticks) for backticks in re.findall("`+", text)), default=0)
-    fence = "`" * max(3, longest + 1)
-    return f"{fence}{language}\n{text}\n{fence}"
