@@ -5,7 +5,7 @@ import os
 import signal
 
 from tests.harness import repair
-from tests.harness.script import Hold, Refuse, shell
+from tests.harness.script import Hold, Refuse, read, shell
 from tests.harness.terminal import on_terminal
 from tests.harness.world import PATIENCE_S
 
@@ -44,6 +44,15 @@ def test_a_failed_turn_exits_1_and_a_mistake_2(world):
             assert done.returncode == status
             assert done.stdout == ""
             assert cause in done.stderr
+
+
+def test_a_failure_among_parallel_calls_is_shown_under_its_own_call(world):
+    names = ["one.txt", "two.txt", "three.txt"]
+    world.model.script([read(name) for name in names], "None of them exists.")
+    lines = world.synapse("run", "read them").stderr.splitlines()
+    for name in names:
+        failure = lines.index(f"  {name} does not exist. Find the right path with glob.")
+        assert lines[failure - 1] == f"• read_file {name}"
 
 
 def test_with_no_model_it_says_how_to_set_one(world):

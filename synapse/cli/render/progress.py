@@ -44,6 +44,7 @@ class Progress:
         self._has_noted_thinking = False
         self._usage = events.UsageUpdated()
         self._labels: dict[str, str] = {}  # Those of the running tool calls, by item id.
+        self._last_named_call = ""  # The item id of the call whose label was printed last.
         self._unfinished_lines: dict[str, str] = {}  # By stream, for each running command that has printed.
 
     def show(self, event: events.Event, payload: events.Payload | None) -> None:
@@ -69,7 +70,7 @@ class Progress:
                     tell(text.strip(), reset=True)
             case events.ToolStarted():
                 self._labels[payload.item_id] = payload.label
-                self._note(f"• {one_line(payload.label, LABEL_CHARS)}", fg="cyan")
+                self._name_call(payload.item_id, payload.label)
             case events.StageStarted(command=str(command)):
                 self._note(f"• {payload.stage}: {one_line(command, LABEL_CHARS)}", fg="cyan")
             case events.ToolOutput() | events.StageOutput():
@@ -118,6 +119,10 @@ class Progress:
         self.end_line()
         tell(text, **style)
 
+    def _name_call(self, item_id: str, label: str) -> None:
+        self._last_named_call = item_id
+        self._note(f"• {one_line(label, LABEL_CHARS)}", fg="cyan")
+
     def _show_output(self, output: events.Fragment) -> None:
         text = self._unfinished_lines.get(output.stream, "") + output.text
         *lines, unfinished = text.split("\n")
@@ -139,6 +144,9 @@ class Progress:
             diff_lines = result.diff.split("\n")[DIFF_HEADER_LINES:]
             show_diff_start(diff_lines)
         elif result.error:
+            # Parallel calls end in any order, and a failure must not stand under another call's label.
+            if label and result.item_id != self._last_named_call:
+                self._name_call(result.item_id, label)
             self._note(_indented(lines[-FAILURE_LINES:]), fg="red")
         elif label.startswith("shell") and lines:
             self._note(_indented(lines[-1:]))
