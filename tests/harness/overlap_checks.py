@@ -57,7 +57,7 @@ def check_writes(world, prompts):
 
 
 def _follow_closed_worktree(world, prompt, must_exist, found):
-    if prompt.closings == {"apply", "discard"}:  # The session had two worktrees in one round, and either may be this.
+    if prompt.closings == {"apply", "discard"}:  # It is not known which of them closed this worktree.
         prompt.folder = world.work if found else None
     elif prompt.closings == {"apply"}:
         prompt.folder = world.work

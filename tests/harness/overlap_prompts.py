@@ -29,7 +29,7 @@ class Prompt:
     results: set[str] = field(default_factory=set)  # The model was told these of its write.
     folder: Path | None = None  # The file belongs here now: where it was written, or applied to, or else nowhere.
     may_be_undone: bool = False
-    closings: set[str] = field(default_factory=set)  # Its session had these, of apply and discard, in this round.
+    closings: set[str] = field(default_factory=set)  # "apply" or "discard", if its session had one in this round
     may_be_deleted: bool = False
 
     @property
@@ -80,13 +80,17 @@ class Prompts:
         prompt.folder = prompt.shown
         prompt.gate.released.set()
 
-    def note(self, session, operation):
-        """An apply, a discard or a delete has succeeded."""
+    def release(self, session):
         for prompt in self.of(session):
-            if operation == "delete":
-                prompt.may_be_deleted = True
-            else:
-                prompt.closings.add(operation)
+            prompt.hold.released.set()
+
+    def note_closings(self, session, closings):
+        for prompt in self.of(session):
+            prompt.closings |= closings
+
+    def note_deleted(self, session):
+        for prompt in self.of(session):
+            prompt.may_be_deleted = True
 
     def note_undone(self, files):
         files = set(files)

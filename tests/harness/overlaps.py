@@ -77,7 +77,7 @@ class Step:
     name: str  # This is a method of `User`.
     session: str
     other: str  # This is the second session of a fork.
-    seed: int  # This decides the step's details.
+    rng: random.Random  # This decides the step's details.
     points: int = 0
     yields: int = 0
 
@@ -100,16 +100,21 @@ def choose_rounds(seed, count):
         others = [each for each in sessions if each != session]
         new_session = f"fork{number}"
         state = rng.choice([*FIRST_STEPS, "idle in a worktree"])
-        steps = [Step(rng.choice(FIRST_STEPS[state]), session, new_session, rng.getrandbits(32))]
+        steps = [Step(rng.choice(FIRST_STEPS[state]), session, new_session, _derived(rng))]
         for name in rng.choices(list(LATER_STEPS), list(LATER_STEPS.values()), k=rng.randint(1, 4)):
             target = session if rng.random() < 0.85 else rng.choice(others)
             other = new_session if name == "fork" else rng.choice(others)
             points = rng.choice([0, 1, 2, 3, 4, 5, rng.randint(6, 20)])
-            steps.append(Step(name, target, other, rng.getrandbits(32), points, yields=rng.choice([0, 0, 3, 10, 40])))
+            steps.append(Step(name, target, other, _derived(rng), points, yields=rng.choice([0, 0, 3, 10, 40])))
         if any(step.name == "fork" for step in steps):
             sessions[rng.randrange(len(sessions))] = new_session
         rounds.append(Round(state, steps))
     return rounds
+
+
+def _derived(rng):
+    """Each step draws from a generator of its own, so that the order in which steps run changes no choice."""
+    return random.Random(rng.getrandbits(32))
 
 
 class Points:
@@ -197,15 +202,18 @@ class User:
 
     # Before and after the rounds
 
-    async def bring_into(self, state, session, rng):
+    async def bring_into(self, state, step):
+        """Bring the step's session into that state."""
+        session = step.session
+        rng = step.rng
         if state == "as it is":
             return
         await self.finish_runs(session)
         if state == "deleted":
-            await self.discard(session)
-            await self.delete(session)
+            await self.discard(step)
+            await self.delete(step)
         elif state == "idle":
-            await self.discard(session)
+            await self.discard(step)
             await self.run_to_its_end(self._prompts.new(session, rng))
         elif state == "idle in a worktree":
             await self.run_to_its_end(self._prompts.new(session, rng), worktree=True)
@@ -224,24 +232,13 @@ class User:
         await self.finish_runs(prompt.session)
 
     async def finish_runs(self, session):
-        await self.release(session)
+        self._prompts.release(session)
         while view := await self._view(session):
             if not view.active_turn_id and not view.queued_turn_ids:
                 return
             if view.status == "waiting_approval":
-                await self._decide(session, view.active_turn_id, "allow_once")
+                await self._allow(session, view.active_turn_id)
             await _poll()
-
-    # The steps
-
-    async def submit(self, session, other, rng):
-        await self._submit(self._prompts.new(session, rng))
-
-    async def submit_in_worktree(self, session, other, rng):
-        await self._submit(self._prompts.new(session, rng), worktree=True, queue=rng.random() < 0.5)
-
-    async def queue(self, session, other, rng):
-        await self._submit(self._prompts.new(session, rng), queue=True)
 
     async def _submit(self, prompt, **options):
         """The model says nothing until we have seen which folder the session shows for the run."""
@@ -257,65 +254,82 @@ class User:
             self._prompts.show(prompt, shown.worktree)
         self._trace.append(f"      accepted: {prompt}")
 
-    async def steer(self, session, other, rng):
-        view = await self._view(session)
-        if view and view.active_turn_id:
-            await self.call(wire.turns.SteerTurn(self._ref(session), view.active_turn_id, "Take care."))
-
-    async def cancel(self, session, other, rng):
-        view = await self._view(session)
-        if view and view.active_turn_id:
-            run_id = rng.choice([view.active_turn_id, *view.queued_turn_ids])
-            await self.call(wire.turns.CancelTurn(self._ref(session), run_id))
-
-    async def approve(self, session, other, rng):
-        view = await self._view(session)
-        if view and view.active_turn_id:
-            await self._decide(session, view.active_turn_id, "allow_once")
-
-    async def _decide(self, session, run_id, kind):
+    async def _allow(self, session, run_id):
         if asked := await self.call(wire.turns.GetApproval(self._ref(session), run_id)):
-            decisions = [events.Decision(kind) for _ in asked.actions]
+            decisions = [events.Decision("allow_once") for _ in asked.actions]
             await self.call(wire.turns.ResumeTurn(self._ref(session), run_id, decisions, asked.question))
 
-    async def release(self, session, other=None, rng=None):
-        for prompt in self._prompts.of(session):
-            prompt.hold.released.set()
+    async def _close_worktree(self, request, closing):
+        daemon = self._host.daemon
+        if await self.call(request):
+            self._prompts.note_closings(request.thread, {closing})
+        elif self._host.daemon is not daemon:
+            # It may have happened all the same: a restart lost its answer, and then a delete took its receipt.
+            self._prompts.note_closings(request.thread, {"apply", "discard"})
 
-    async def fork(self, session, other, rng):
-        await self.call(wire.sessions.ForkSession(self._ref(session), thread_id=other))
+    # The steps
 
-    async def fork_onto(self, session, other, rng):
-        await self.fork(other, session, rng)
+    async def submit(self, step):
+        await self._submit(self._prompts.new(step.session, step.rng))
 
-    async def undo(self, session, other, rng):
+    async def submit_in_worktree(self, step):
+        await self._submit(self._prompts.new(step.session, step.rng), worktree=True, queue=step.rng.random() < 0.5)
+
+    async def queue(self, step):
+        await self._submit(self._prompts.new(step.session, step.rng), queue=True)
+
+    async def steer(self, step):
+        view = await self._view(step.session)
+        if view and view.active_turn_id:
+            await self.call(wire.turns.SteerTurn(self._ref(step.session), view.active_turn_id, "Take care."))
+
+    async def cancel(self, step):
+        view = await self._view(step.session)
+        if view and view.active_turn_id:
+            run_id = step.rng.choice([view.active_turn_id, *view.queued_turn_ids])
+            await self.call(wire.turns.CancelTurn(self._ref(step.session), run_id))
+
+    async def approve(self, step):
+        view = await self._view(step.session)
+        if view and view.active_turn_id:
+            await self._allow(step.session, view.active_turn_id)
+
+    async def release(self, step):
+        self._prompts.release(step.session)
+
+    async def fork(self, step):
+        await self.call(wire.sessions.ForkSession(self._ref(step.session), thread_id=step.other))
+
+    async def fork_onto(self, step):
+        await self.call(wire.sessions.ForkSession(self._ref(step.other), thread_id=step.session))
+
+    async def undo(self, step):
+        request = wire.workspace.Revert(self._ref(step.session), conversation=step.rng.random() < 0.3)
         try:
-            undone = await self.call(wire.workspace.Revert(self._ref(session), conversation=rng.random() < 0.3))
-        except ConnectionLost:  # An undo is never sent twice, so nobody knows whether it happened.
-            self._prompts.note_undone(prompt.file for prompt in self._prompts.of(session))
+            undone = await self.call(request)
+        except ConnectionLost:  # An undo is never sent twice, so nobody knows what it has done.
+            self._prompts.note_undone(prompt.file for prompt in self._prompts)
         else:
             if undone:
                 self._prompts.note_undone(file.path for file in undone.files)
 
-    async def apply(self, session, other, rng):
-        if await self.call(wire.workspace.ApplyWorktree(self._ref(session))):
-            self._prompts.note(session, "apply")
+    async def apply(self, step):
+        await self._close_worktree(wire.workspace.ApplyWorktree(self._ref(step.session)), "apply")
 
-    async def discard(self, session, other=None, rng=None):
-        if await self.call(wire.workspace.DiscardWorktree(self._ref(session))):
-            self._prompts.note(session, "discard")
+    async def discard(self, step):
+        await self._close_worktree(wire.workspace.DiscardWorktree(self._ref(step.session)), "discard")
 
-    async def close(self, session, other, rng):
-        await self.call(wire.sessions.CloseSession(self._ref(session), cancel_active=rng.random() < 0.7))
+    async def close(self, step):
+        await self.call(wire.sessions.CloseSession(self._ref(step.session), cancel_active=step.rng.random() < 0.7))
 
-    async def delete(self, session, other=None, rng=None):
-        if await self.call(wire.sessions.DeleteSession(self._ref(session))):
-            self._prompts.note(session, "delete")
+    async def delete(self, step):
+        if await self.call(wire.sessions.DeleteSession(self._ref(step.session))):
+            self._prompts.note_deleted(step.session)
 
-    async def evict(self, session, other, rng):
+    async def evict(self, step):
         await self._host.sweep()
 
-    async def restart(self, session, other, rng):
+    async def restart(self, step):
         await self._host.restart()
 
 
@@ -337,7 +351,7 @@ async def _overlap(steps, user, points, trace):
         for _ in range(step.yields):
             await trio.lowlevel.checkpoint()
         trace.append(f"    {step}")
-        await getattr(user, step.name)(step.session, step.other, random.Random(step.seed))
+        await getattr(user, step.name)(step)
         under_way.remove(step)
         points.changed.notify()
 
@@ -371,7 +385,7 @@ async def _play(world, host, rounds, points, trace):
             first = each.steps[0]
             trace.append(f"  round {number}, with {first.session} {each.state}")
             with trio.fail_after(PATIENCE_S * 2):
-                await user.bring_into(each.state, first.session, random.Random(first.seed + 1))
+                await user.bring_into(each.state, first)
                 await check_folders()
                 await _overlap(each.steps, user, points, trace)
                 await check_folders()

@@ -14,7 +14,7 @@ from tests.harness.talk import refused
 from tests.harness.world import PATIENCE_S, until
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3, 4])
+@pytest.mark.parametrize("seed", range(1, 9))
 async def test_overlapping_requests_misplace_no_write_lose_no_ending_and_leak_nothing(world, sandbox, seed):
     await run_overlaps(world, seed, rounds=15)
 
