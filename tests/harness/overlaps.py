@@ -39,7 +39,8 @@ REFUSALS = {
     wire.runs.GetRun: {"run_not_found"},
     wire.workspace.ApplyWorktree: {"not_found", "conflict"},
     wire.workspace.DiscardWorktree: {"not_found", "conflict"},
-    wire.workspace.Revert: {"not_found", "revert_turn_running"},
+    # With `conversation`, an undo means the latest run, whose worktree may have been applied or discarded.
+    wire.workspace.Revert: {"not_found", "revert_turn_running", "revert_workspace_unavailable"},
 }
 
 # The states that a round begins in, each with the steps that have most to do in it. One of those comes first.

@@ -136,4 +136,20 @@ async def remove(project: Path, worktree: Worktree, *, keep_branch: bool) -> Non
         await trio.to_thread.run_sync(remove_folder, folders[0])
     if not keep_branch:
         with suppress(GitError):  # it is gone, or checked out elsewhere
-            await Git(project).run("branch", "-D", worktree.branch)
+            await _delete_branch(Git(project), worktree.branch)
+
+
+async def _delete_branch(git: Git, branch: str) -> None:
+    """Delete the branch and its settings, unless it is checked out.
+
+    `git branch -D` always replaces the repository's config file, and that stops every sandboxed command that is
+    running in the project. So it is used only for a branch that has settings there.
+    """
+    ref = f"refs/heads/{branch}"
+    settings = await git.names("config", "-z", "--local", "--list", "--name-only")
+    if any(name.startswith(f"branch.{branch}.") for name in settings):
+        await git.run("branch", "-D", branch)
+        return
+    checked_out_in = await git.line("for-each-ref", "--format=%(worktreepath)", ref)
+    if not checked_out_in:
+        await git.run("update-ref", "--no-deref", "-d", ref)

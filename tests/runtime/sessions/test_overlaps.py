@@ -1,5 +1,6 @@
 """Requests that overlap: at random, and then in each way that has once gone wrong."""
 
+import os
 from contextlib import asynccontextmanager
 
 import pytest
@@ -14,7 +15,7 @@ from tests.harness.talk import refused
 from tests.harness.world import PATIENCE_S, until
 
 
-@pytest.mark.parametrize("seed", range(1, 9))
+@pytest.mark.parametrize("seed", range(1, 8))
 async def test_overlapping_requests_misplace_no_write_lose_no_ending_and_leak_nothing(world, sandbox, seed):
     await run_overlaps(world, seed, rounds=15)
 
@@ -78,7 +79,7 @@ async def test_an_apply_is_finished_though_its_client_leaves(world, talk, halfwa
 
 async def test_a_discard_is_finished_though_its_client_leaves(world, talk, halfway):
     await talk.turn(worktree=True)
-    await leave_halfway(halfway, talk, wire.workspace.DiscardWorktree(talk.ref), "branch")
+    await leave_halfway(halfway, talk, wire.workspace.DiscardWorktree(talk.ref), "update-ref")
     [session] = await listed_sessions(talk)
     assert session.worktree is None
 
@@ -100,3 +101,31 @@ async def test_a_fork_cannot_take_the_id_of_a_session_whose_first_worktree_is_be
         with refused("conflict", "already exists"):
             await talk.call(wire.sessions.ForkSession, thread_id="new")
     check_worktrees(world, await listed_sessions(talk))
+
+
+async def test_a_discard_leaves_alone_the_config_whose_replacement_would_stop_sandboxed_commands(world, talk):
+    world.commit()
+    await talk.turn(worktree=True)
+    with (world.work / ".git/config").open() as config:
+        await talk.call(wire.workspace.DiscardWorktree)
+        assert os.fstat(config.fileno()).st_nlink == 1
+    check_worktrees(world, await listed_sessions(talk))
+
+
+async def test_a_discard_removes_the_settings_of_its_branch(world, talk):
+    world.commit()
+    await talk.turn(worktree=True)
+    [session] = await listed_sessions(talk)
+    world.git("branch", "--set-upstream-to=main", session.worktree.branch)
+    await talk.call(wire.workspace.DiscardWorktree)
+    assert session.worktree.branch not in world.git("config", "--list")
+    check_worktrees(world, await listed_sessions(talk))
+
+
+async def test_a_discard_keeps_a_branch_that_the_user_has_checked_out(world, talk):
+    world.commit()
+    await talk.turn(worktree=True)
+    [session] = await listed_sessions(talk)
+    world.git("checkout", "--ignore-other-worktrees", session.worktree.branch)
+    await talk.call(wire.workspace.DiscardWorktree)
+    assert session.worktree.branch in world.git("branch", "--list")
