@@ -465,7 +465,10 @@ class Merged(Struct, frozen=True):
 
 
 class MergeWorktree(WorktreeRequest[Merged], frozen=True):
-    """Bring the worktree's changes into the project's files. That makes an undo record with the id `record_id`."""
+    """Bring the worktree's changes into the project's files. That makes an undo record with the id `record_id`.
+
+    If the call is cancelled, it has written nothing. From its first write on, it finishes and gives its answer.
+    """
 
     thread_id: str
     record_id: str

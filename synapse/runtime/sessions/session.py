@@ -185,16 +185,15 @@ class SessionRuntime:
     def exclusive(self, code: str = "conflict") -> Iterator[None]:
         """Have the folder with no run in it, or be refused at once with that code. A submit waits for the block.
 
-        The block is shielded. A request is cancelled when its client leaves or the daemon stops, and that must not
-        leave the folder half changed.
+        A request is cancelled when its client leaves or the daemon stops. So the block must shield itself from its
+        first change on, or it would leave the folder half changed.
         """
         if self.busy or self._folder_lock.locked():
             raise session_is_busy(code)
         self.log.check_writable()
         self._folder_lock.acquire_nowait()
         try:
-            with trio.CancelScope(shield=True):
-                yield
+            yield
         finally:
             self._folder_lock.release()
 

@@ -81,18 +81,29 @@ class Reviewer:
             case port.DiffWorktree():
                 return as_diff(".", await worktrees.diff(project, worktree, MAX_DIFF_BYTES), MAX_DIFF_BYTES)
             case port.WorktreeHoldsWork():
-                return await worktrees.holds_work(project, worktree, self._snapshots)
+                return await worktrees.holds_work(project, worktree, await self._written_in(worktree.root))
             case port.MergeWorktree():
                 recorder = self._recorder(Record(request.record_id, request.thread_id, project))
-                files = await worktrees.apply(project, worktree, recorder)
                 has_commits = await worktrees.has_commits(project, worktree)
-                left_behind = await worktrees.beyond_its_diff(worktree, self._snapshots)
+                left_behind = await worktrees.beyond_its_diff(worktree, await self._written_in(worktree.root))
+                # This comes last, because nothing may be cancelled once the files are written.
+                files = await worktrees.apply(project, worktree, recorder)
                 return port.Merged(files, has_commits, [printable(name) for name in left_behind[:MAX_LEFT_BEHIND]])
             case port.RemoveWorktree():
                 await worktrees.remove(project, worktree, keep_branch=request.keep_branch)
                 await self._storage.forget(self._project_id, root=Path(worktree.root))
                 return None
         raise NotImplementedError(type(request))
+
+    async def _written_in(self, root: str) -> set[str]:
+        """The absolute paths that file tools wrote in that workspace."""
+        sql = "SELECT DISTINCT path FROM changes JOIN records ON id = record_id WHERE root = ? AND author = 'own'"
+
+        def read() -> set[str]:
+            with self._snapshots.transaction() as ledger:
+                return {os.fsdecode(path) for (path,) in ledger.db.execute(sql, (bytes(Path(root)),))}
+
+        return await trio.to_thread.run_sync(read)
 
     def _recorder(self, record: Record) -> Recorder:
         return self._storage.recorder(self._project_id, self._boundary_of(str(record.root)), record)

@@ -1,16 +1,18 @@
 """Requests that overlap: at random, and then in each way that has once gone wrong."""
 
 import os
+import threading
 from contextlib import asynccontextmanager
 
 import pytest
 import trio.testing
 
 from synapse.client import SessionRef, wire
+from synapse.workspace.changes.recording import Recorder
 from synapse.workspace.git import Git
 from tests.harness.overlap_checks import check_worktrees
 from tests.harness.overlaps import run_overlaps
-from tests.harness.script import write
+from tests.harness.script import shell, write
 from tests.harness.talk import refused
 from tests.harness.world import PATIENCE_S, until
 
@@ -68,9 +70,53 @@ async def listed_sessions(talk):
     return (await talk.client.call(wire.sessions.ListSessions(talk.ref.project_id))).items
 
 
-async def test_an_apply_is_finished_though_its_client_leaves(world, talk, halfway):
+async def test_an_apply_that_has_written_nothing_ends_when_its_client_leaves(world, talk, halfway):
     await talk.result(write("new.txt", "new"), worktree=True)
-    await leave_halfway(halfway, talk, wire.workspace.ApplyWorktree(talk.ref), "rev-list")
+    async with halfway(wire.workspace.ApplyWorktree(talk.ref), "diff-tree", client_leaves=True):
+        await talk.call(wire.sessions.CloseSession, cancel_active=True)  # The folder is free, though git is held up.
+    [session] = await listed_sessions(talk)
+    assert session.worktree is not None
+    assert not (world.work / "new.txt").exists()
+    check_worktrees(world, [session])
+
+
+async def test_an_apply_starts_no_git_for_each_file_that_the_user_has_left_alone(world, talk, monkeypatch):
+    for number in range(30):
+        world.write(f"old/{number}", f"{number}\n")
+    world.commit()
+    await talk.result(shell("mv old new"), worktree=True)
+    commands = []
+    run_git = Git.run
+
+    async def note_then_run(git, *arguments, **options):
+        commands.append(arguments[0])
+        return await run_git(git, *arguments, **options)
+
+    monkeypatch.setattr(Git, "run", note_then_run)
+    assert (await talk.call(wire.workspace.ApplyWorktree)).files == 60
+    assert len(commands) < 30
+
+
+async def test_an_apply_is_finished_though_its_client_leaves_at_the_first_write(world, talk, monkeypatch):
+    world.commit()
+    await talk.result(write("new.txt", "new"), worktree=True)
+    reached = threading.Event()
+    go_on = threading.Event()
+    place = Recorder.place
+
+    def wait_then_place(*arguments):
+        reached.set()
+        go_on.wait(PATIENCE_S)
+        place(*arguments)
+
+    monkeypatch.setattr(Recorder, "place", wait_then_place)
+    async with world.connect() as client, trio.open_nursery() as nursery:
+        nursery.start_soon(client.call, wire.workspace.ApplyWorktree(talk.ref))
+        await until(reached.is_set)
+        nursery.cancel_scope.cancel()
+    await trio.testing.wait_all_tasks_blocked(0.05)
+    go_on.set()
+    await talk.call(wire.sessions.CloseSession, cancel_active=True)
     [session] = await listed_sessions(talk)
     assert session.worktree is None
     assert (world.work / "new.txt").read_text() == "new"
@@ -82,6 +128,16 @@ async def test_a_discard_is_finished_though_its_client_leaves(world, talk, halfw
     await leave_halfway(halfway, talk, wire.workspace.DiscardWorktree(talk.ref), "update-ref")
     [session] = await listed_sessions(talk)
     assert session.worktree is None
+
+
+async def test_a_delete_is_finished_though_its_client_leaves(world, talk, halfway):
+    await talk.turn(worktree=True)
+    async with halfway(wire.sessions.DeleteSession(talk.ref), "update-ref", client_leaves=True):
+        pass
+    with trio.fail_after(PATIENCE_S):
+        while await listed_sessions(talk):
+            await trio.testing.wait_all_tasks_blocked()
+    check_worktrees(world, [])
 
 
 async def test_a_submit_whose_client_leaves_makes_no_worktree_that_nobody_owns(world, talk, halfway):

@@ -1,5 +1,6 @@
 """A session's life, from creating to deleting it, and the lists of a project's sessions."""
 
+import trio
 from msgspec.structs import replace
 
 from synapse.contract import workspace_port as port
@@ -108,15 +109,18 @@ async def delete(
     placement: Placement,
 ) -> wire.Deleted:
     with session.exclusive():
-        if session.row.worktree:
-            worktree = worktree_of(session, placement)
-            if await workspaces.call(port.WorktreeHoldsWork(manager.project_id, manager.project.path, worktree)):
+        worktree = worktree_of(session, placement) if session.row.worktree else None
+        if worktree:
+            holds_work = port.WorktreeHoldsWork(manager.project_id, manager.project.path, worktree)
+            if await workspaces.call(holds_work):
                 raise ServiceError("conflict", "its worktree holds work; apply or discard that with `synapse worktree`")
-            await remove_worktree(worktree, manager, session, workspaces, keep_branch=False)
-        await workspaces.call(port.EndSession(session.row.id))
-        await workspaces.call(port.ForgetRecords(manager.project_id, request.thread))
-        manager.unload(session)
-        store.delete_session(session.row)
+        with trio.CancelScope(shield=True):
+            if worktree:
+                await remove_worktree(worktree, manager, session, workspaces, keep_branch=False)
+            await workspaces.call(port.EndSession(session.row.id))
+            await workspaces.call(port.ForgetRecords(manager.project_id, request.thread))
+            manager.unload(session)
+            store.delete_session(session.row)
     return wire.Deleted(request.session, session.row.exists)
 
 

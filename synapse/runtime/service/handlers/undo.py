@@ -1,5 +1,6 @@
 """Undo: choosing the record that a request means, having it reverted, and telling the session of that."""
 
+import trio
 from msgspec.structs import replace
 
 from synapse.contract import workspace_port as port
@@ -49,7 +50,8 @@ async def revert(
 ) -> Reverted:
     thread_id = session.row.thread_id
     undo_id = new_id()
-    with session.exclusive("revert_turn_running"):
+    # The shield lets the undo finish if its client leaves halfway.
+    with session.exclusive("revert_turn_running"), trio.CancelScope(shield=True):
         wanted = replace(await _wanted_record(request, store), thread_id=thread_id)
         indexed = await _in_index(wanted, store, placement)
         if indexed and indexed.node != placement.name:

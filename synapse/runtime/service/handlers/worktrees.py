@@ -1,5 +1,7 @@
 """Showing, applying and discarding the work in a session's worktree."""
 
+import trio
+
 from synapse.contract import workspace_port as port
 from synapse.contract.errors import ServiceError
 from synapse.contract.runs import Worktree
@@ -41,10 +43,11 @@ async def apply(
         worktree = worktree_of(session, placement)
         await workspaces.call(port.StopJobs(session.row.id))
         merge = port.MergeWorktree(manager.project_id, manager.project.path, worktree, request.thread, record_id)
-        merged = await workspaces.call(merge)
-        await manager.share_undo_records(request.thread)
-        if not merged.left_behind:
-            await remove_worktree(worktree, manager, session, workspaces, keep_branch=merged.has_commits)
+        merged = await workspaces.call(merge)  # This can be cancelled only until its first write.
+        with trio.CancelScope(shield=True):
+            await manager.share_undo_records(request.thread)
+            if not merged.left_behind:
+                await remove_worktree(worktree, manager, session, workspaces, keep_branch=merged.has_commits)
     return wire.WorktreeClosed(
         request.session,
         files=merged.files,
@@ -63,7 +66,7 @@ async def discard(
     placement: Placement,
 ) -> wire.WorktreeClosed:
     session.require_stored()
-    with session.exclusive():
+    with session.exclusive(), trio.CancelScope(shield=True):
         await remove_worktree(worktree_of(session, placement), manager, session, workspaces, keep_branch=False)
     return wire.WorktreeClosed(request.session, files=0, undo_id=None, kept_branch=None)
 
@@ -86,7 +89,7 @@ async def remove_worktree(
     *,
     keep_branch: bool,
 ) -> None:
-    """The caller has the session's folder to itself."""
+    """The caller has the session's folder to itself, and shields this from cancellation."""
     await workspaces.call(port.StopJobs(session.row.id))
     await workspaces.call(port.RemoveWorktree(manager.project_id, manager.project.path, worktree, keep_branch))
     await manager.share_undo_records(session.row.thread_id)
