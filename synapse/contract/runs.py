@@ -114,7 +114,7 @@ class McpServer(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
 class Budget(Struct, frozen=True, omit_defaults=True):
     """The limits at which a run is stopped."""
 
-    max_cost: float | None = None  # This is in US dollars.
+    max_cost: float | None = None  # in US dollars
     max_tokens: int | None = None
     max_steps: int | None = None
     timeout_s: float | None = None
@@ -126,7 +126,7 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
 
     endpoint: Endpoint
     mode: Mode
-    root: str  # This is the project's folder, or its place in the session's worktree.
+    root: str  # the project's folder, or its place in the session's worktree
     network: bool = False
     writable: tuple[str, ...] = ()
     mcp: dict[str, McpServer] = {}
@@ -135,7 +135,7 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     notices: tuple[str, ...] = ()
     compact: bool = False  # The run only summarises the conversation.
     setup: str | None = None
-    until: str | None = None  # This is the command of the run's check.
+    until: str | None = None  # the command of the run's check
     attempts: int = 5
     budget: Budget = Budget()
 
@@ -144,7 +144,7 @@ class Worktree(Struct, frozen=True):
     """A session's own git worktree, in which it works apart from the project's files."""
 
     path: str
-    root: str  # This is the project's folder within the worktree.
+    root: str  # the project's folder within the worktree
     branch: str
     base: str  # The worktree started from this commit.
 
@@ -164,12 +164,12 @@ class Run(Struct):
     created_us: int
     status: Status = "new"
     first_sequence: int = 0
-    number: int | None = None  # This is its place among the session's runs, once it has started.
+    number: int | None = None  # its place among the session's runs, once it has started
     started_us: int | None = None
     ended_us: int | None = None
     undone: Undone | None = None
     parent_id: str | None = None  # A sub-agent's run has the id of the run that started it.
     deadline_us: int | None = None
-    actor: Actor = "user"  # This is who submitted it.
-    reason: str | None = None  # This is a code for why it failed.
+    actor: Actor = "user"  # who submitted it
+    reason: str | None = None  # a code for why it failed
     usage: Usage = Usage()  # This includes what its sub-agents used.

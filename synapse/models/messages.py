@@ -142,16 +142,16 @@ class TokenUsage(Struct):
     output: int = 0
     cached: int = 0
     cache_written: int = 0
-    cost_usd: float | None = None  # This is set only if the provider reports it.
+    cost_usd: float | None = None  # only if the provider reports it
 
 
 class Reply(Struct):
     """What is left of a model's reply once its text has been streamed."""
 
     calls: list[ToolCall]
-    parts: list[Part]  # This is empty unless some part has opaque data.
+    parts: list[Part]  # empty unless some part has opaque data
     usage: TokenUsage
-    stop: str | None  # This is "length" or "refusal" if the provider cut the reply short.
+    stop: str | None  # "length" or "refusal" if the provider cut the reply short
 
 
 class Listener(Protocol):

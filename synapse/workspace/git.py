@@ -15,7 +15,7 @@ from pathlib import Path
 import trio
 
 from synapse.contract.errors import GitError, ToolError
-from synapse.workspace.paths import real_path
+from synapse.workspace.paths import printable, real_path
 from synapse.workspace.processes import capture, find_program
 
 TIMEOUT_S = 300
@@ -70,6 +70,8 @@ class Git:
         except trio.TooSlowError:
             raise GitError(f"git {arguments[0]} took more than {TIMEOUT_S} s") from None
         except ToolError as error:
+            if not os.path.isdir(self.cwd):
+                raise GitError(f"the folder is gone: {printable(str(self.cwd))}") from None
             raise GitError(str(error)) from None
 
         was_cut = result.status is None

@@ -173,6 +173,7 @@ class Keyring:
 
     def issue_ticket(self, credential: Credential | None) -> str:
         """Make a ticket that opens a socket for that credential or, given none, a ticket to log in with."""
+        self._require_pepper()  # Without it, the ticket would lead to nothing.
         ticket = TICKET_PREFIX + secrets.token_hex(32)
         expires_us = now_us() + TICKET_LIFE_S * 10**6
         self._table.insert_ticket(_ticket_digest(ticket.encode()), expires_us, credential.id if credential else None)

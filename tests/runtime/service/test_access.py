@@ -13,6 +13,7 @@ from trio_websocket import ConnectionClosed
 from synapse.client import Refused, events, wire
 from synapse.contract.errors import ServiceError
 from synapse.contract.ports import AgentRuntimeService
+from synapse.contract.wire.console import InviteConsole
 from synapse.contract.wire.request import Permission
 from synapse.runtime.service.local import LocalAgentRuntimeService
 from synapse.runtime.transport.routes import ROUTES
@@ -244,6 +245,8 @@ async def test_a_spoilt_pepper_stops_every_credential_until_it_is_put_back(world
         assert outcome(await http.get(readyz)) == (503, {"ok": False})
         with refused("conflict", "pepper"):
             await issue(client, None, "run.read", name="another")
+        with refused("conflict", "pepper"):
+            await client.call(InviteConsole())
 
         world.state.pepper.write_bytes(pepper)
         world.state.pepper.chmod(0o600)

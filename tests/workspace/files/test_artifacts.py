@@ -2,7 +2,9 @@
 
 import pytest
 
+from synapse.contract.errors import GitError
 from synapse.contract.wire import workspace as wire
+from synapse.workspace.git_status import read_status
 from tests.harness.talk import refused
 
 pytestmark = [pytest.mark.both_ports, pytest.mark.both_stores]
@@ -56,6 +58,11 @@ async def test_refusals(world, talk, path, code):
     (world.work / "link").symlink_to(world.state.token)
     with refused(code):
         await talk.client.call(wire.ReadArtifact(wire.ArtifactRef(talk.ref, path)))
+
+
+async def test_git_status_says_that_the_folder_is_gone(tmp_path):
+    with pytest.raises(GitError, match="the folder is gone"):
+        await read_status(tmp_path / "gone")
 
 
 async def test_git_status_and_diff(world, talk):
