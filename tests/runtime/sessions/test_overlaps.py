@@ -54,8 +54,10 @@ def halfway(world, talk, monkeypatch):
                 if client_leaves:
                     connection.cancel()
                     await trio.testing.wait_all_tasks_blocked(0.05)
-                yield
-                go_on.set()
+                try:
+                    yield
+                finally:
+                    go_on.set()  # Otherwise a test that fails would wait for ever for a shielded request.
 
     return block
 
